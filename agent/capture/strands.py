@@ -18,12 +18,26 @@ def goroutines_of(programs: Programs, pid: int) -> Iterator[layout.Strand]:
     return (strand for strand in strands_of(programs, pid) if strand.key.goroutine)
 
 
+def goroutines_before(programs: Programs, pid: int, when: int) -> Iterator[layout.Strand]:
+    """Those whose calls all began before `when`.
+
+    The news of an exec comes late, and by then the new program may have calls of its own.
+    """
+    for strand in goroutines_of(programs, pid):
+        if 0 < max(call.start for call in strand.calls) < when:
+            yield strand
+
+
 def forget_goroutines(programs: Programs, pid: int) -> None:
     """Only once no probe in the process can fire, or a slot could be released twice."""
     for strand in goroutines_of(programs, pid):
-        programs.strands.discard(strand.key)
-        if strand.wait.slot:
-            programs.release_slot(strand.wait.slot)
+        forget_goroutine(programs, strand)
+
+
+def forget_goroutine(programs: Programs, strand: layout.Strand) -> None:
+    programs.strands.discard(strand.key)
+    if strand.wait.slot:
+        programs.release_slot(strand.wait.slot)
 
 
 def present_wait(programs: Programs, strand: layout.Strand, now: int) -> bytes:

@@ -12,7 +12,7 @@ from ..capture.evidence import Evidence
 from ..capture.recorder import Recorder
 from ..capture.records import StrandId, strand_id
 from ..capture.snapshot import Outcome, PtRecording
-from ..capture.strands import forget_goroutines, goroutines_of
+from ..capture.strands import forget_goroutine, goroutines_before
 from ..targets import procfs
 from ..triggers.arguments import argument_values
 from ..triggers.attachment import Attachment
@@ -135,11 +135,13 @@ class Notices:
         )
 
     def _still_running(self, followed: Followed, strand: layout.Strand) -> None:
-        self._report_unended(followed, strand, Outcome.STILL_RUNNING)
+        self._report_unended(followed, strand, Outcome.STILL_RUNNING, time.monotonic_ns())
         followed.reported = True
 
-    def _report_unended(self, followed: Followed, strand: layout.Strand, outcome: Outcome) -> None:
-        attachment, now = followed.attachment, time.monotonic_ns()
+    def _report_unended(
+        self, followed: Followed, strand: layout.Strand, outcome: Outcome, now: int
+    ) -> None:
+        attachment = followed.attachment
         ledger = None if followed.reported else attachment.slot.trigger.name
         [call] = (each for each in strand.calls if each.start == followed.call.start)
         if call.flags & CallFlag.LEFT:
@@ -173,15 +175,15 @@ class Notices:
         capture = Capture(evidence, threads=self._history.threads(watch.pid), pt=pt)
         self._reports.add(Report(capture, watch.image.files, watch.resource, max_spans, None))
 
-    def end_goroutines(self, pid: int) -> None:
-        """For a process that has exited or exec'd. The kernel has no hook for their ends."""
-        for strand in goroutines_of(self._programs, pid):
+    def end_goroutines(self, pid: int, when: int) -> None:
+        """For a process that exited or exec'd at `when`. The kernel has no hook for their ends."""
+        for strand in goroutines_before(self._programs, pid, when):
             for call in strand.calls:
                 attachment = self._attachment(pid, call.trigger)
                 if not attachment or not 0 < attachment.since <= call.start:
                     continue
                 followed = self.following.release(strand.key, call)
-                if time.monotonic_ns() - call.start > (attachment.slot.trigger.slower_than or 0):
+                if when - call.start > (attachment.slot.trigger.slower_than or 0):
                     followed = followed or Followed.of(strand.key, call, attachment)
-                    self._report_unended(followed, strand, Outcome.EXITED)
-        forget_goroutines(self._programs, pid)
+                    self._report_unended(followed, strand, Outcome.EXITED, when)
+            forget_goroutine(self._programs, strand)

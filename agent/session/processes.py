@@ -25,7 +25,7 @@ class Processes:
         self.on_start: Callable[[int], None] = lambda _: None  # or exec; 0 when any may have
         self.on_fork: Callable[[int], None] = lambda _: None  # of a watched process: the child
         self.on_end: Callable[[int], None] = lambda _: None
-        self.on_exec: Callable[[Watch], None] = lambda _: None
+        self.on_exec: Callable[[Watch, int], None] = lambda *_: None  # and when it happened
         self.on_new_file: Callable[[Watch], object] = lambda _: None
         self.pause = 0.1  # after a read, so that a busy node wakes us in batches
         self._sideband = sideband
@@ -94,7 +94,7 @@ class Processes:
             if change.by_exec:
                 watch.execed = not watch.lasting
                 watch.image.note_exec()
-                self.on_exec(watch)
+                self.on_exec(watch, change.time)
 
     def _recover(self, lost: Lost) -> dict[Watch, None]:
         self._metrics.add(catalogue.LOST_RECORDS, lost.records, reason="process_events")

@@ -269,9 +269,9 @@ class Tracer:
         self._recorder.patrol(self._table.patrol_period() if self._watches else None)
         self._overhead.count_processes(self._watches.values())
 
-    def _execed(self, watch: Watch) -> None:
+    def _execed(self, watch: Watch, when: int) -> None:
         if watch.has_goroutines:
-            self._notices.end_goroutines(watch.pid)
+            self._notices.end_goroutines(watch.pid, when)
         if not watch.lasting:
             # The kernel ends the calls that were going on a little after it tells of the exec.
             asyncio.get_running_loop().call_later(0.05, self._end, watch)
@@ -284,7 +284,7 @@ class Tracer:
         if watch.whole and not watch.image.awaits_exec:
             self._notices.report_history(watch, self.max_spans)
         if watch.has_goroutines and not watch.image.is_alive():
-            self._notices.end_goroutines(watch.pid)
+            self._notices.end_goroutines(watch.pid, time.monotonic_ns())
         elif watch.has_goroutines:
             self._left_goroutines[watch.pid] = time.monotonic()
         watch.stop()
