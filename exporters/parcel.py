@@ -1,6 +1,6 @@
 """A trace with its identifiers, packed to wait in a queue or in the spool.
 
-The packed form is stored on disk: a change that old bytes cannot meet needs a new spool version.
+`spool_v1.py` defines the packed form.
 """
 
 import os
@@ -13,6 +13,7 @@ import msgspec
 
 from .model import Attributes, Span, Trace
 from .pacing import paced
+from .spool_v1 import RecordV1, TraceV1
 from .text import printable
 
 INVALID_TRACEPARENT = "tailsnap.invalid_traceparent"
@@ -69,20 +70,25 @@ def pack(trace: Trace) -> bytes:
         noted = {**trace.root.attributes, INVALID_TRACEPARENT: printable(trace.traceparent, 128)}
         trace = replace(trace, spans=(replace(trace.root, attributes=noted), *trace.spans[1:]))
     trace_id, remote_parent = context or (os.urandom(16), 0)
-    parcel = Parcel(trace, trace_id, 1 + (int.from_bytes(os.urandom(8)) >> 1), remote_parent)
+    root_id = 1 + (int.from_bytes(os.urandom(8)) >> 1)
+
+    def encode(trace: Trace) -> bytes:
+        return msgspec.msgpack.encode(RecordV1(TraceV1.of(trace), trace_id, root_id, remote_parent))
+
     try:
-        return msgspec.msgpack.encode(parcel)
+        return encode(trace)
     except (UnicodeError, OverflowError):
-        # Cleaning takes a loop in Python, which is otherwise left to the outputs' threads.
-        return msgspec.msgpack.encode(replace(parcel, trace=_clean(trace)))
+        # Cleaning is slow, and is otherwise left to the outputs' threads.
+        return encode(_clean(trace))
 
 
 def unpack(payload: bytes) -> Parcel:
     """The parcel, with all its text safe to show. Raises ValueError when it is not one."""
     try:
-        parcel = msgspec.msgpack.decode(payload, type=Parcel)
+        record = msgspec.msgpack.decode(payload, type=RecordV1)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"not a trace: {error}") from None
+    parcel = Parcel(record.trace.load(), record.trace_id, record.root_id, record.remote_parent)
     if len(parcel.trace_id) != 16 or not 0 < parcel.root_id <= 1 << 63 or parcel.remote_parent < 0:
         raise ValueError("not a trace: bad identifiers")
     if not parcel.trace.spans:

@@ -17,12 +17,12 @@ from .errors import SettingsError
 from .ledger import Job
 from .metrics import EXPORT_QUEUE_BYTES, Metrics
 from .parcel import Parcel, unpack
+from .spool_v1 import VERSION
 from .trace_file import write_all, write_failure
 from .trouble import Trouble
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
 MAX_RECORD = 256 << 20
 _MAGIC = b"TAILSNAP"
 _HEADER = struct.Struct("<8sII")  # the magic, the version, the CRC-32 of the rest

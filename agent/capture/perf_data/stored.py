@@ -1,7 +1,6 @@
 """Tailsnap's own section: what a snapshot holds that perf's records cannot say.
 
-It is JSON, by the field names of the dataclasses. A release reads every earlier version, so
-within a version a field may be added, with a default, but never renamed or removed.
+`stored_v1.py` defines its format. A release reads every earlier version.
 """
 
 import json
@@ -15,8 +14,7 @@ from .auxtrace import Chunk
 from .events import MAX_TIME, Event
 from .format import Malformed
 from .samples import SampleStore
-
-VERSION = 1
+from .stored_v1 import VERSION, SectionV1, SnapshotV1
 
 
 class NewerVersion(Exception):
@@ -27,8 +25,7 @@ class NewerVersion(Exception):
 class Stored:
     """Samples go by their number in the file. The first `samples` are the snapshot's own."""
 
-    version: int
-    snapshot: Snapshot  # without samples, stacks and PT bytes, which lie in perf's records
+    snapshot: Snapshot  # its samples, stacks and PT bytes are left to perf's records
     counters: tuple[str | None, ...]  # for each event of the file; None for a tick
     samples: int
     wait_stacks: tuple[int | None, ...]
@@ -36,8 +33,17 @@ class Stored:
     pt_sizes: tuple[int, ...]  # without padding
 
     def encode(self) -> bytes:
+        section = SectionV1(
+            version=VERSION,
+            snapshot=SnapshotV1.of(self.snapshot),
+            counters=self.counters,
+            samples=self.samples,
+            wait_stacks=self.wait_stacks,
+            callers=self.callers,
+            pt_sizes=self.pt_sizes,
+        )
         # Not msgspec's encoder, which refuses the surrogates that stand for invalid UTF-8.
-        return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
+        return json.dumps(msgspec.to_builtins(section), separators=(",", ":")).encode()
 
     def restore(
         self, events: Sequence[Event], store: SampleStore, chunks: Sequence[Chunk]
@@ -81,24 +87,21 @@ def _times(snapshot: Snapshot) -> Iterator[int]:
         yield from (switch.time for switch in snapshot.pt.switches)
 
 
-def skeleton(snapshot: Snapshot) -> Snapshot:
-    pt = snapshot.pt
-    return replace(
-        snapshot,
-        samples=(),
-        waits=tuple(replace(wait, stack=None) for wait in snapshot.waits),
-        call=snapshot.call and replace(snapshot.call, callers=None),
-        pt=pt and replace(pt, buffers=tuple(replace(buffer, data=b"") for buffer in pt.buffers)),
-    )
-
-
 def decode_stored(data: bytes) -> Stored:
     """Raises Malformed or NewerVersion."""
     try:
         fields = json.loads(data, parse_int=_integer)
         if fields["version"] > VERSION:
             raise NewerVersion
-        return msgspec.convert(fields, Stored)
+        section = msgspec.convert(fields, SectionV1)
+        return Stored(
+            snapshot=section.snapshot.load(),
+            counters=section.counters,
+            samples=section.samples,
+            wait_stacks=section.wait_stacks,
+            callers=section.callers,
+            pt_sizes=section.pt_sizes,
+        )
     except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError):
         raise Malformed from None
 

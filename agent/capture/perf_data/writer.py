@@ -20,7 +20,7 @@ from .records import (
     sample_record,
     side_band,
 )
-from .stored import VERSION, Stored, skeleton
+from .stored import Stored
 from .x86_64 import ARCH, KERNEL_TEXT
 
 # The events under which perf shows the stacks that are not samples.
@@ -55,7 +55,7 @@ def write_perf_data(snapshot: Snapshot, file: BinaryIO) -> None:
 
     counters = (events[0][0], *(shape.counter for shape in shapes))
     sizes = tuple(len(buffer.data) for buffer in snapshot.pt.buffers) if snapshot.pt else ()
-    stored = Stored(VERSION, skeleton(snapshot), counters, own_samples, wait_stacks, callers, sizes)
+    stored = Stored(snapshot, counters, own_samples, wait_stacks, callers, sizes)
     cpus = 1 + max((sample.cpu for sample in samples), default=0)
     features = {
         Feature.ARCH: _string(ARCH),
