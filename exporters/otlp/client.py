@@ -1,14 +1,18 @@
-"""Single attempts through OpenTelemetry's exporters.
+"""Single attempts to send OTLP, with OpenTelemetry's encoders.
 
-They encode and send, but say only "success" or "failure": partial success is lost, a refusal looks
-like an outage, and they give up after some seconds. So each transport reads the real answer and
-tells the exporter that all went well, which leaves retrying to us.
+Its exporters will not do, because they say only "success" or "failure": partial success is lost, a
+refusal looks like an outage, and they give up after some seconds.
 """
 
 import logging
 import os
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+from ..resource import version
 from .endpoints import GRPC, Endpoint
 from .reply import Reply, Verdict
 
@@ -21,8 +25,7 @@ _GRPC_VARIABLES = {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
 class Transport(Protocol):
-    exporter: Any
-    reply: Reply | None
+    def send(self, request: Any) -> Reply: ...
 
     def close(self) -> None: ...
 
@@ -30,9 +33,12 @@ class Transport(Protocol):
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        self._encode: Callable[[Any], object]
+        self._encode = encode_spans if endpoint.signal == "traces" else encode_metrics
+        self._user_agent = f"tailsnap/{version()}"
         self._transport: Transport | None = None
         # Imported now, not at the first slow call: importing holds the GIL for a long time.
-        self._connect: type[Any]
+        self._connect: Callable[[Endpoint, str], Transport]
         if endpoint.protocol == GRPC:
             _start_grpc()
             from .grpc_transport import GrpcTransport
@@ -46,12 +52,15 @@ class Client:
     def send(self, data: Any) -> Reply:
         """Sends the SDK's spans or metrics once."""
         try:
-            transport = self._transport = self._transport or self._connect(self._endpoint)
+            request = self._encode(data)
+        except Exception:  # the encoders have no public kind of error
+            return Reply(Verdict.REJECTED, "the request could not be encoded")
+        try:
+            transport = self._transport or self._connect(self._endpoint, self._user_agent)
         except OSError as error:  # a certificate in the middle of being replaced
             return Reply(Verdict.UNAVAILABLE, str(error))
-        transport.reply = None
-        transport.exporter.export(data)
-        reply = transport.reply or Reply(Verdict.REJECTED, "the request could not be encoded")
+        self._transport = transport
+        reply = transport.send(request)
         if reply.verdict is Verdict.UNAVAILABLE:
             # Starting afresh looks up the name and reads the certificates again, and escapes
             # gRPC's own wait between connections, which grows to two minutes.

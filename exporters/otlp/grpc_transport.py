@@ -2,12 +2,13 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import grpc
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
-from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2_grpc import MetricsServiceStub
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from .endpoints import Endpoint
 from .reply import Reply, Verdict, success, throttled
@@ -20,43 +21,35 @@ _RETRYABLE = {
     grpc.StatusCode.OUT_OF_RANGE,
     grpc.StatusCode.UNAVAILABLE,
 }
-# Without a pool of its own, a new channel inherits the old one's wait between connections.
-_OPTIONS: Any = (("grpc.use_local_subchannel_pool", 1),)
+_STUBS: dict[str, Any] = {"traces": TraceServiceStub, "metrics": MetricsServiceStub}
 
 
 class GrpcTransport:
-    """Stands between the exporter and its stub."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        files = endpoint.authority_file, endpoint.key_file, endpoint.certificate_file
-        credentials = None
-        if endpoint.secure:  # the exporter would drop a client certificate that has no CA beside it
+    def __init__(self, endpoint: Endpoint, user_agent: str) -> None:
+        self._endpoint = endpoint
+        target = urlsplit(endpoint.url).netloc
+        # Without a pool of its own, a new channel inherits the old one's wait between connections.
+        options = (("grpc.use_local_subchannel_pool", 1), ("grpc.primary_user_agent", user_agent))
+        compression = grpc.Compression.Gzip if endpoint.gzip else grpc.Compression.NoCompression
+        if endpoint.secure:
+            files = endpoint.authority_file, endpoint.key_file, endpoint.certificate_file
             credentials = grpc.ssl_channel_credentials(
                 *(Path(file).read_bytes() if file else None for file in files)
             )
-        kind = OTLPSpanExporter if endpoint.signal == "traces" else OTLPMetricExporter
-        exporter: Any = kind(
-            endpoint=endpoint.url,
-            insecure=not endpoint.secure,
-            credentials=credentials,
-            headers=tuple(endpoint.headers.items()),
-            timeout=endpoint.timeout,
-            compression=grpc.Compression.Gzip if endpoint.gzip else grpc.Compression.NoCompression,
-            channel_options=_OPTIONS,
-        )
-        self.reply: Reply | None = None
-        self.exporter = exporter
-        # The exporter has no public way to the response.
-        self._stub, exporter._client = exporter._client, self
+            self._channel = grpc.secure_channel(target, credentials, options, compression)
+        else:
+            self._channel = grpc.insecure_channel(target, options, compression)
+        self._stub = _STUBS[endpoint.signal](self._channel)
 
-    def Export(self, **request: Any) -> None:
+    def send(self, request: Any) -> Reply:
+        headers, timeout = tuple(self._endpoint.headers.items()), self._endpoint.timeout
         try:
-            self.reply = success(self._stub.Export(**request))
+            return success(self._stub.Export(request, metadata=headers, timeout=timeout))
         except grpc.RpcError as error:
-            self.reply = _failure(error)
+            return _failure(error)
 
     def close(self) -> None:
-        self.exporter.shutdown()
+        self._channel.close()
 
 
 def _failure(error: grpc.RpcError) -> Reply:

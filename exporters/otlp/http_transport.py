@@ -1,6 +1,7 @@
 """OTLP over HTTP, as protobuf."""
 
 import contextlib
+import gzip
 import time
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -9,9 +10,6 @@ import requests
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
-from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceResponse,
 )
@@ -25,45 +23,44 @@ _UNSUPPORTED = (404, 405, 501)
 _MAX_BODY = 64 << 10
 
 
-class HttpTransport(requests.Session):
-    """The session that the exporter sends through."""
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Looking at a redirect would read its whole body, of whatever length."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__()
+
+class HttpTransport:
+    def __init__(self, endpoint: Endpoint, user_agent: str) -> None:
         traces = endpoint.signal == "traces"
         self._endpoint = endpoint
         self._response = ExportTraceServiceResponse if traces else ExportMetricsServiceResponse
-        self.auth = lambda request: request  # or ~/.netrc would replace the authorization header
-        self.reply: Reply | None = None
-        self.exporter: Any = (OTLPSpanExporter if traces else OTLPMetricExporter)(
-            endpoint=endpoint.url,
-            certificate_file=endpoint.authority_file,
-            client_key_file=endpoint.key_file,
-            client_certificate_file=endpoint.certificate_file,
-            headers=dict(endpoint.headers),
-            timeout=endpoint.timeout,
-            compression=Compression.Gzip if endpoint.gzip else Compression.NoCompression,
-            session=self,
-        )
+        self._session = session = _Session()
+        session.auth = lambda request: request  # or ~/.netrc would replace the authorization header
+        session.headers.update({"Content-Type": "application/x-protobuf", "User-Agent": user_agent})
+        if endpoint.gzip:
+            session.headers["Content-Encoding"] = "gzip"
+        session.headers.update(endpoint.headers)
+        if endpoint.secure and endpoint.certificate_file and endpoint.key_file:
+            session.cert = endpoint.certificate_file, endpoint.key_file
 
-    def request(self, *args: Any, **options: Any) -> requests.Response:
-        # A redirect would carry the headers to another host, or turn the POST into a GET.
-        options.update(allow_redirects=False, stream=True)
-        # REQUESTS_CA_BUNDLE would win over the session's own setting.
-        options["verify"] = self._endpoint.authority_file or True
-        if not self._endpoint.secure:
-            options["cert"] = self.cert = None
+    def send(self, request: Any) -> Reply:
+        endpoint, body = self._endpoint, request.SerializeToString()
         try:
-            with super().request(*args, **options) as response:
-                self.reply = self._read(response)
+            with self._session.post(
+                endpoint.url,
+                gzip.compress(body) if endpoint.gzip else body,
+                timeout=endpoint.timeout,
+                # A redirect would carry the headers to another host, or turn the POST into a GET.
+                allow_redirects=False,
+                stream=True,
+                # REQUESTS_CA_BUNDLE would win over the session's own setting.
+                verify=endpoint.authority_file or True,
+            ) as response:
+                return self._read(response)
         except OSError as error:
-            self.reply = Reply(Verdict.UNAVAILABLE, _root_cause(error))
-        accepted = requests.Response()
-        accepted.status_code = 200
-        return accepted
+            return Reply(Verdict.UNAVAILABLE, _root_cause(error))
 
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """Looking at a redirect would read its whole body, of whatever length."""
+    def close(self) -> None:
+        self._session.close()
 
     def _read(self, response: requests.Response) -> Reply:
         body = b""
