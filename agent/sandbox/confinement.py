@@ -1,21 +1,17 @@
 """Takes away everything that parsing does not need, for good."""
 
 import ctypes
-import errno
 import os
 import resource
 import struct
 
-from ..capture.x86_64 import AUDIT_ARCH, SYSCALL_NUMBERS
+from ...bpf.libseccomp import allow_only
 
 # No account has this id, so the worker shares nothing with other processes that run as nobody.
 WORKER_ID = 65533
 MEMORY_BYTES = 2 << 30
 
-_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 4, 22, 38
-_SECCOMP_MODE_FILTER = 2
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
+_PR_SET_DUMPABLE = 4
 # Nothing here opens a path, makes a socket or a process, or reaches another process.
 _ALLOWED = """
 read write pread64 pwrite64 readv writev lseek close dup fcntl fstat newfstatat ftruncate
@@ -38,16 +34,7 @@ def confine() -> None:
         os.setresuid(WORKER_ID, WORKER_ID, WORKER_ID)
     _drop_capabilities()
     _prctl(_PR_SET_DUMPABLE, 0)
-    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-
-    numbers = [SYSCALL_NUMBERS[name] for name in _ALLOWED.split()]
-    count = len(numbers)
-    program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, count + 1, AUDIT_ARCH), (_LOAD, 0, 0, 0)]
-    program += [(_JUMP_IF_EQUAL, count - i, 0, number) for i, number in enumerate(numbers)]
-    program += [(_RETURN, 0, 0, _REFUSE), (_RETURN, 0, 0, _ALLOW)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
-    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
-    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(header))
+    allow_only(_ALLOWED.split())
 
 
 def _drop_capabilities() -> None:
