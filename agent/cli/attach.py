@@ -10,13 +10,14 @@ import click
 
 from ..errors import InputError
 from ..targets import procfs
+from .help import HeadedCommand
 from .live import tracing
 from .options import TraceOptions, trace_options
 
 log = logging.getLogger(__name__)
 
 
-@click.command("attach")
+@click.command("attach", cls=HeadedCommand)
 @click.option(
     "--pid",
     "-p",

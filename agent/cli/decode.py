@@ -28,6 +28,7 @@ from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
 from ..decode.traces import Decoder
 from ..errors import InputError, TailsnapError
+from .help import HeadedCommand
 from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options
 from .progress import Progress
 from .recording_file import locate
@@ -49,7 +50,7 @@ _PROBLEMS = {
 }
 
 
-@click.command("decode")
+@click.command("decode", cls=HeadedCommand)
 @click.argument("file", type=click.Path(readable=False, allow_dash=True, path_type=Path))
 @click.option(
     "--symfs",

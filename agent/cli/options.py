@@ -1,17 +1,18 @@
 """The options that `run`, `attach` and `decode` share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from ...exporters.outputs import ExportSettings
 from ..config.address import parse_address
 from ..config.argument import parse_argument
-from ..config.callgraph_mode import parse_callgraph_mode
+from ..config.callgraph_mode import CallgraphMode, parse_callgraph_mode
 from ..config.consistency import consistent_capture, consistent_trigger
 from ..config.duration import parse_duration, parse_positive_duration
 from ..config.event_spec import parse_events
@@ -30,6 +31,7 @@ from ..config.size import parse_size
 from ..config.timer_resolution import parse_timer_resolution
 from ..config.trigger_spec import parse_trigger_spec
 from ..errors import InputError
+from .help import options_under
 
 Command = Callable[..., Any]
 
@@ -45,8 +47,12 @@ class TraceOptions:
     max_spans: int = DEFAULT_MAX_SPANS
 
 
-def parsed(metavar: str, parse: Callable[[str], object]) -> Any:
-    """A click type whose errors read like Tailsnap's others."""
+def parsed(metavar: str, parse: Callable[[str], object], choices: Iterable[str] = ()) -> Any:
+    """A click type whose errors read like Tailsnap's others.
+
+    The shell offers `choices`, or those of a metavar such as "a|b".
+    """
+    words = metavar.split("|") if "|" in metavar else list(choices)
 
     class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in newer versions
         name = metavar
@@ -60,6 +66,11 @@ def parsed(metavar: str, parse: Callable[[str], object]) -> Any:
                 where = f"{param.opts[0]}: " if param else ""
                 raise InputError(where + error.cause, error.next_step) from None
 
+        def shell_complete(
+            self, ctx: click.Context, param: click.Parameter, incomplete: str
+        ) -> list[CompletionItem]:
+            return [CompletionItem(word) for word in words if word.startswith(incomplete)]
+
     return Parsed()
 
 
@@ -71,8 +82,13 @@ COUNT = parsed("N", parse_count)
 MAX_SPANS = parsed("N", parse_max_spans)
 DIRECTORY = click.Path(file_okay=False, path_type=Path)
 
+_what = options_under("What to trace")
+_limit = options_under("Limits")
+_how = options_under("How to record")
+_output = options_under("Output")
+
 _TRACE_OPTIONS = (
-    click.option(
+    _what(
         "--trigger",
         type=SPEC,
         multiple=True,
@@ -80,96 +96,92 @@ _TRACE_OPTIONS = (
         "line:FILE:N or usdt:PROVIDER:NAME. Repeatable. "
         "Without a trigger, one snapshot is taken at exit or Ctrl-C.",
     ),
-    click.option(
+    _what(
         "--slower-than",
         type=DURATION,
         help="Trace the calls that take longer, such as 250us, 5ms or 1.5s. "
         "Without it, a hit snapshots what led up to it.",
     ),
-    click.option(
+    _what(
         "--until",
         type=SPEC,
         multiple=True,
         help="End the call at this probe, not at the function's return. Repeatable.",
     ),
-    click.option(
+    _what(
         "--still-running-after",
         type=POSITIVE_DURATION,
         help="Also report a call that has not ended by then.",
     ),
-    click.option(
+    _what(
         "--exit-probe",
         type=parsed("auto|sites|overdue", parse_exit_probe),
         metavar="auto|sites|overdue",
         help="How the end of a call is seen: sites probes every return; overdue costs less and "
         "times only the calls that near the threshold.  [default: auto]",
     ),
-    click.option(
+    _what(
         "--attribute",
         type=parsed("NAME=EXPR", parse_argument),
         multiple=True,
         help="Export an argument: arg0, cstr(arg1), cstr(*(arg0+8)). The name traceparent puts "
         "the trace under that W3C context. Repeatable.",
     ),
-    click.option(
+    _limit(
         "--traces-per-minute",
         type=COUNT,
         help="Trace at most this many calls a minute for each trigger, and only count the rest.",
     ),
-    click.option(
+    _limit(
         "--overhead",
         type=parsed("PERCENT", parse_percentage),
         help="Back off when a trigger costs a process more than this share of a core, such as 2%.",
     ),
-    click.option("--sampling", is_flag=True, help="Sample stacks even where Intel PT works."),
-    click.option(
+    _how("--sampling", is_flag=True, help="Sample stacks even where Intel PT works."),
+    _how(
         "--callgraph-mode",
-        type=parsed("MODE", parse_callgraph_mode),
+        type=parsed("MODE", parse_callgraph_mode, CallgraphMode),
         help="How a sample's stack is found: lbr, lbr-no-stitch, dwarf or fp.  "
         "[default: lbr where it works, else dwarf]",
     ),
-    click.option(
+    _how(
         "--events",
         "--extra-events",
         metavar="LIST",
         multiple=True,
         help="Extra counters, such as cache-misses,branch-misses/period=100.",
     ),
-    click.option(
+    _how(
         "--timer-resolution",
-        type=parsed("R", parse_timer_resolution),
+        type=parsed("R", parse_timer_resolution, ("auto", "low", "normal", "high")),
         default="auto",
         help="auto, low, normal, high, a sampling frequency (4000) or Intel PT terms "
         "(cyc=1,psb_period=2).  [default: auto]",
     ),
-    click.option(
-        "--snapshot-size", type=SIZE, help="Intel PT history for each buffer.  [default: 4M]"
-    ),
-    click.option(
-        "--full-execution", is_flag=True, help="Keep the whole run, not only the latest history."
-    ),
-    click.option("--include-kernel", is_flag=True, help="Show kernel frames too."),
-    click.option(
+    _how("--snapshot-size", type=SIZE, help="Intel PT history for each buffer.  [default: 4M]"),
+    _how("--full-execution", is_flag=True, help="Keep the whole run, not only the latest history."),
+    _how("--include-kernel", is_flag=True, help="Show kernel frames too."),
+    _how(
         "--max-spans",
         type=MAX_SPANS,
         default=DEFAULT_MAX_SPANS,
         show_default=True,
         help="Fold each trace into this many spans; 0 lifts the limit.",
     ),
-    click.option("--count", type=COUNT, help="Stop after this many traces."),
-    click.option("--duration", type=POSITIVE_DURATION, help="Stop after this long."),
-    click.option(
+    _limit("--count", type=COUNT, help="Stop after this many traces."),
+    _limit("--duration", type=POSITIVE_DURATION, help="Stop after this long."),
+    _output(
         "--metrics-address",
         type=parsed("HOST:PORT", parse_address),
         help="Serve /metrics, /healthz and /readyz there.",
     ),
-    click.option(
+    _how(
         "--debug-perf",
         is_flag=True,
         help="Keep each snapshot as a perf.data, and its events as text. "
         "They hold stack bytes, which may be secret.",
     ),
-    click.option(
+    _how(
         "--working-directory",
         type=DIRECTORY,
         metavar="DIR",
@@ -179,7 +191,7 @@ _TRACE_OPTIONS = (
 )
 
 _EXPORT_OPTIONS = (
-    click.option(
+    _output(
         "--output",
         "-o",
         "outputs",
@@ -187,30 +199,30 @@ _EXPORT_OPTIONS = (
         multiple=True,
         help="Write traces to a .jsonl (OTLP/JSON), .perfetto or .pftrace file. Repeatable.",
     ),
-    click.option(
+    _output(
         "--otlp-endpoint",
         metavar="URL",
         help="Send traces and metrics to this OTLP receiver. The OTEL_* variables work too.",
     ),
-    click.option(
+    _output(
         "--otlp-protocol",
         type=parsed("grpc|http/protobuf", parse_otlp_protocol),
         metavar="grpc|http/protobuf",
         help="How to talk to the receiver.",
     ),
-    click.option(
+    _output(
         "--queue-size",
         type=SIZE,
         help="The most memory for traces that wait for an output.  [default: 32M]",
     ),
-    click.option(
+    _output(
         "--spool-directory",
         type=DIRECTORY,
         metavar="DIR",
         help="Keep traces there until the receiver has them, so that they survive a restart.",
     ),
-    click.option("--spool-size", type=SIZE, help="The most disk for the spool.  [default: 256M]"),
-    click.option("--quiet", is_flag=True, help="Print no waterfall."),
+    _output("--spool-size", type=SIZE, help="The most disk for the spool.  [default: 256M]"),
+    _output("--quiet", is_flag=True, help="Print no waterfall."),
 )
 
 _EXPORT_KEYS = (

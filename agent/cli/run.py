@@ -10,6 +10,7 @@ import click
 
 from ...exporters.text import printable
 from ..session.launch import HeldChild, exit_like, find_program
+from .help import HeadedCommand
 from .live import tracing
 from .options import TraceOptions, trace_options
 
@@ -17,9 +18,11 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 
 
-@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.command("run", cls=HeadedCommand, context_settings={"allow_interspersed_args": False})
 @trace_options
-@click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.argument(
+    "program", type=click.Path(readable=False), metavar="-- COMMAND...", nargs=-1, required=True
+)
 def command(options: TraceOptions, program: tuple[str, ...]) -> None:
     """Start a program and trace it.
 
