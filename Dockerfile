@@ -1,8 +1,9 @@
 FROM docker.io/library/debian:trixie-slim AS runtime
 # bcc brings its own Clang as a library. libdw reads DWARF, and libipt decodes Intel PT.
+# libseccomp confines the workers and names system calls.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates libdw1t64 libipt2 libstdc++6 python3 python3-bpfcc \
+        ca-certificates libdw1t64 libipt2 libseccomp2 libstdc++6 python3 python3-bpfcc \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 
 FROM runtime AS dependencies
