@@ -7,6 +7,7 @@ from . import x86_64
 from .binary import Binary, Extent
 from .body import Body, body_of, parent_of
 from .go_table import is_go_program
+from .hazards import hazard
 from .plan import Placement, Site
 from .x86_64 import Flow, Instruction
 
@@ -64,6 +65,13 @@ def place_point(binary: Binary, address: int) -> Placement:
         cause = f"{where} is in {name}, but no path leads there: it may be data"
         raise InputError(cause, f"{name} starts at {extent.start:#x}.", reason="mid_instruction")
     instruction = body.instructions[address]
+    # Whatever reaches a long nop reaches what follows it, which will do unless more leads there.
+    while x86_64.is_long_nop(instruction) and not body.has_unknown_jumps:
+        if instruction.next_ip in body.targets or not body.is_boundary(instruction.next_ip):
+            break
+        instruction = body.instructions[instruction.next_ip]
+    if why := hazard(binary, instruction):
+        raise _refusal(binary, f"{address:#x}", why)
     if not (site := site_of(binary, instruction)):
         cause = f"the kernel cannot safely probe `{instruction:g}` at {where}"
         raise InputError(cause, f"Try addr:{instruction.next_ip:#x}.", reason="unprobeable")
@@ -73,6 +81,8 @@ def place_point(binary: Binary, address: int) -> Placement:
 def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:
     offset = binary.elf.offset_of(instruction.ip)
     if offset is None or not x86_64.can_probe(binary.elf, instruction):
+        return None
+    if hazard(binary, instruction):
         return None
     # The kernel does a probed call's push itself, and forgets the shadow stack's.
     if x86_64.flow(instruction) is Flow.CALL and _may_use_shadow_stack(binary):
@@ -128,7 +138,8 @@ def _entries(binary: Binary, body: Body, start: int, name: str) -> tuple[Site, S
             break
         frame += growth
     if entry is None:
-        raise _refusal(binary, name, "the kernel mishandles its first instructions")
+        why = hazard(binary, body.instructions[start]) if start in body.instructions else ""
+        raise _refusal(binary, name, why or "the kernel mishandles its first instructions")
     return entry, entry
 
 
@@ -138,7 +149,8 @@ def _exits(
     sites = []
     for each in sorted(instructions, key=lambda each: each.ip):
         if not body.is_boundary(each.ip) or not (site := site_of(binary, each)):
-            raise _refusal(binary, name, f"the kernel mishandles its exit at {each.ip:#x}")
+            why = hazard(binary, each) or f"the kernel mishandles its exit at {each.ip:#x}"
+            raise _refusal(binary, name, why)
         sites.append(site)
     return tuple(sites)
 

@@ -47,6 +47,15 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
+class Habits:
+    """What a file's code may do that does not go with probes."""
+
+    moves_code: str = ""  # why it is thought to replace code with a copy
+    is_node: bool = False  # which does so only when a flag asks it to
+    opens_perf_events: bool = False  # which may be hardware breakpoints
+
+
+@dataclass(frozen=True, slots=True)
 class RuntimeSites:
     """Places in a language runtime that tell how a call ended, or who is running."""
 
@@ -57,3 +66,4 @@ class RuntimeSites:
     uses_longjmp: bool = False  # this file imports, or links statically, one of the longjmps
     go_status: Site | None = None  # runtime.casgstatus, with its arguments in their registers
     go_recovery: Site | None = None  # the call of gogo in runtime.recovery
+    habits: Habits = Habits()

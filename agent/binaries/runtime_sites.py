@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..errors import InputError
 from . import x86_64
 from .binary import Binary
+from .habits import habits
 from .placement import body_around, place_function, site_of
 from .plan import RuntimeSites, Site
 from .symbols import Symbol
@@ -31,6 +32,7 @@ def runtime_sites(binary: Binary) -> RuntimeSites:
         unwind_landings=_landings(binary, unwinders, depth=0),
         uses_longjmp=any(not each.is_defined or not is_exported for each in longjmps),
         go_status=_go_status(binary),
+        habits=habits(binary),
         go_recovery=_go_recovery(binary),
     )
 

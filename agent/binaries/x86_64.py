@@ -40,7 +40,10 @@ _REFUSED_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\xf0")
 _REFUSED_OPCODES = frozenset(
     b"\x6c\x6d\x6e\x6f\xcc\xcd\xcf\xe4\xe5\xe6\xe7\xec\xed\xee\xef\xf1\xf4\xfa\xfb"
 )
-_UNSAFE = (Mnemonic.SYSCALL, Mnemonic.SYSENTER, Mnemonic.PUSHF, Mnemonic.PUSHFQ, Mnemonic.XBEGIN)
+_UNSAFE = (
+    *(Mnemonic.SYSCALL, Mnemonic.SYSENTER, Mnemonic.XBEGIN),
+    *(Mnemonic.PUSHF, Mnemonic.PUSHFQ, Mnemonic.POPF, Mnemonic.POPFQ),
+)
 _ARGUMENTS = {Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9}
 _MAX_TABLE = 1 << 16
 
@@ -122,6 +125,10 @@ def is_padding(instruction: Instruction) -> bool:
     return instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3)
 
 
+def is_long_nop(instruction: Instruction) -> bool:
+    return instruction.mnemonic in (Mnemonic.NOP, Mnemonic.RESERVEDNOP) and instruction.len > 1
+
+
 def is_marker(instruction: Instruction) -> bool:
     """It only allows indirect calls to land here."""
     return instruction.mnemonic == Mnemonic.ENDBR64
@@ -132,7 +139,18 @@ def can_probe(elf: Elf, instruction: Instruction) -> bool:
     # jump, and `xchg %r8, %rax` as a nop. A stepped syscall or pushf would leak the trap flag.
     if instruction.encoding != EncodingKind.LEGACY or instruction.mnemonic in _UNSAFE:
         return False
-    if flow(instruction) in (Flow.INVALID, Flow.TRAP) or instruction.code == Code.MOV_SREG_R32M16:
+    if flow(instruction) in (Flow.INVALID, Flow.TRAP) or instruction.op0_register == Register.SS:
+        return False
+    # From Linux 6.18 a probed long nop may become a call, which overwrites the red zone, and
+    # then a system call, which a seccomp filter can see.
+    if is_long_nop(instruction):
+        return False
+    # A step ends after each round, so the probe would be hit once for every byte.
+    if instruction.is_string_instruction and (
+        instruction.has_rep_prefix or instruction.has_repne_prefix
+    ):
+        return False
+    if instruction.is_call_far_indirect:  # the kernel would mend its return address as a near one
         return False
     data = bytes(elf.read(instruction.ip, instruction.len))
     prefixes = _PREFIXES.match(data)[0]  # type: ignore[index]  # it matches anything

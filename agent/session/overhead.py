@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from ...bpf import layout
 from ...exporters import metrics as catalogue
@@ -13,6 +13,7 @@ from ..config.settings import ExitProbe
 from ..triggers.attachment import Attachment
 from ..triggers.budget import Action, Budget, Usage
 from ..triggers.costs import Costs
+from ..triggers.debug_registers import why_wanted
 from ..triggers.overdue import why_not_overdue
 from .following import Following
 from .watch import Probing, Watch
@@ -44,6 +45,7 @@ class Overhead:
         self._costs = costs
         self._readings: WeakKeyDictionary[Attachment, _Reading] = WeakKeyDictionary()
         self._budgets: WeakKeyDictionary[Attachment, Budget] = WeakKeyDictionary()
+        self._own_breakpoints: WeakSet[Watch] = WeakSet()
 
     def usage(self, watch: Watch, attachment: Attachment) -> Usage:
         """Since the last time that this was asked. The runtime's probes count for each trigger."""
@@ -96,15 +98,26 @@ class Overhead:
         for name, slot in self._probing.table.by_name.items():
             self._probing.metrics.set(catalogue.TRIGGER_PROCESSES, live[slot], trigger=name)
 
+    def _keeps_off(self, watch: Watch) -> bool:
+        """Whether `auto` must leave the process's debug registers alone. Once seen, for good."""
+        if watch not in self._own_breakpoints:
+            opens = any(each.opens_perf_events for each in watch.start_up.habits.values())
+            if why := "its code opens perf events" if opens else why_wanted(watch.pid):
+                self._own_breakpoints.add(watch)
+                news = "process %d may use hardware breakpoints (%s), so every return is probed"
+                log.warning(news, watch.pid, why, extra={"pid": watch.pid})
+        return watch in self._own_breakpoints
+
     def _act(self, watch: Watch, attachment: Attachment, usage: Usage) -> bool:
         trigger = attachment.slot.trigger
         budget = self._budgets.setdefault(attachment, Budget(trigger.limits.overhead))
         auto = trigger.exit_probe is ExitProbe.AUTO
-        if auto and attachment.overdue and attachment.has_impostors:
+        if auto and attachment.overdue and (attachment.has_impostors or self._keeps_off(watch)):
             action: Action | None = Action.SITES
         else:
             may = auto and not attachment.overdue and not attachment.has_impostors
-            may = may and not why_not_overdue(attachment)
+            may = may and budget.is_exceeded(usage) and not why_not_overdue(attachment)
+            may = may and not self._keeps_off(watch)
             action = budget.judge(usage, time.monotonic(), may_go_overdue=may)
         if action is None:
             return False
@@ -117,6 +130,7 @@ class Overhead:
             watch.set_overdue(attachment, True)
             self._following.arm_all(attachment)
             level, news = logging.WARNING, f"{cost}; now timing only calls that near the threshold"
+            news += ", each with one of its thread's four hardware breakpoints"
         elif action is Action.SITES:
             watch.set_overdue(attachment, False)
             level, news = logging.INFO, "timing every call again"

@@ -24,6 +24,7 @@ from ..triggers.runtime import runtime_probes
 from ..triggers.table import Slot, TriggerTable
 from .image import Image
 from .planner import Planner
+from .start_up import StartUp
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Watch:
         self.has_goroutines = False
         self.execed = False
         self.ended = False
+        self.start_up = StartUp(probing.planner, image, lambda: self.reconcile(quietly=True))
         self._probing = probing
         self._runtime = self._probe_set()
         self._dropped: list[Attachment] = []
@@ -83,11 +85,12 @@ class Watch:
             for slot, attachment in list(self.attachments.items()):
                 if self.ended or not self.image.is_running():
                     break
+                was_awaited = attachment.held
                 try:
                     await self._place(attachment)
                     self.failures.pop(slot.trigger.name, None)
                 except TailsnapError as error:
-                    self._failed(slot, error, quietly)
+                    self._failed(slot, error, quietly and not was_awaited)
             if not self.ended:
                 await self._place_runtime(list(self.image.loaded))
             while self._dropped:
@@ -96,9 +99,11 @@ class Watch:
     async def _place(self, attachment: Attachment) -> None:
         trigger, planner = attachment.slot.trigger, self._probing.planner
         is_new = not attachment.starts
+        await self.start_up.refuse_moved(attachment)
         starts = await self.image.find(planner, trigger.spec)
         ends = [end for spec in trigger.until for end in await self.image.find(planner, spec)]
         attachment.starts, attachment.ends = _kept(attachment.starts, starts), ends
+        attachment.held = await self.start_up.holds_probes(each.file for each in (*starts, *ends))
         if is_new and trigger.exit_probe is ExitProbe.OVERDUE:
             if not (reason := why_not_overdue(attachment)):
                 self.set_overdue(attachment, True)
@@ -121,7 +126,8 @@ class Watch:
         timed = [
             attachment
             for slot, attachment in self.attachments.items()
-            if attachment.starts and not attachment.paused and slot.trigger.slower_than is not None
+            if attachment.starts and slot.trigger.slower_than is not None
+            if not attachment.paused and not attachment.held
         ]
         sites: dict[MappedFile, RuntimeSites] = {}
         for file in files if timed else ():
@@ -187,6 +193,7 @@ class Watch:
 
     def stop(self) -> None:
         self.ended = True
+        self.start_up.stop()
         self.choose(())
         self._probing.programs.probe_hits.discard(self.runtime_key)
 

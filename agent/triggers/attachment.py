@@ -45,6 +45,7 @@ class Attachment:
         self.return_addresses: list[tuple[MappedFile, Site]] = []
         self.overdue = False
         self.paused = False
+        self.held = False  # the process may copy its code, or has
         self.has_impostors = False
         self.since = 0  # when the probes went live; 0 while they are not
         self._programs = programs
@@ -77,7 +78,7 @@ class Attachment:
 
     async def apply(self) -> None:
         """Makes the kernel match. Raises TailsnapError, with no probe left, when it cannot."""
-        if self.paused or not self.starts:
+        if self.paused or self.held or not self.starts:
             self.clear()
             return
         if self.overdue and self.since:

@@ -35,6 +35,9 @@ class Budget:
     _affordable_calls: float = 0  # a second, with `sites`; 0 unless it switched away from that
     _busy_at: float = 0
 
+    def is_exceeded(self, usage: Usage) -> bool:
+        return usage.ratio > (self.limit or DEFAULT_BUDGET)
+
     def judge(self, usage: Usage, now: float, *, may_go_overdue: bool) -> Action | None:
         if self.resume_at is not None:
             if now < self.resume_at:
@@ -43,7 +46,7 @@ class Budget:
             return Action.RETRY
         budget = self.limit or DEFAULT_BUDGET
         # A slow call costs more under `overdue`, so that helps only when few are.
-        if usage.ratio > budget and may_go_overdue and usage.slow_calls * 20 < usage.calls:
+        if self.is_exceeded(usage) and may_go_overdue and usage.slow_calls * 20 < usage.calls:
             self._affordable_calls, self._busy_at = usage.calls * budget / usage.ratio, now
             return Action.OVERDUE
         if self._affordable_calls and usage.slow_calls * 10 > usage.calls:
