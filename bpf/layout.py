@@ -26,7 +26,6 @@ STACK_BYTES = 32768
 KERNEL_FRAMES = 48
 WOKEN_BY_INTERRUPT = 0xFFFFFFFF
 CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
-MINUTE = 60_000_000_000
 
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
 EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED")
@@ -37,7 +36,14 @@ OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
 NoticeKind = IntEnum("NoticeKind", "NEARING ENDED ARGUMENTS RETURN_ADDRESS", start=0)
 Verdict = IntEnum("Verdict", "FAST ADMITTED RATE_LIMITED", start=0)
 OUTCOMES = ("returned", "unwound", "exited", "snapshot")
-LOSSES = ("thread_table_full", "nested_too_deep", "stack_slots_full", "end_unseen", "notices_full")
+LOSSES = (
+    "thread_table_full",
+    "nested_too_deep",
+    "stack_slots_full",
+    "end_unseen",
+    "notices_full",
+    "call_unconfirmed",
+)
 
 
 def site_constant(
@@ -73,6 +79,10 @@ class Call(Structure):
         + _words("return_address function")
         + _fields(trigger=c_uint32, flags=c_uint32, before=Totals)
     )
+
+
+class CallKey(Structure):
+    _fields_ = _fields(strand=StrandKey, start=c_uint64)
 
 
 class Wait(Structure):
@@ -173,6 +183,7 @@ class Ending(Structure):
         key=StrandKey,
         time=c_uint64,
         cpus=c_uint64,
+        sent=c_uint64,
         pid=c_uint32,
         thread=Task,
         outcome=c_uint16,

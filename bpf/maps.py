@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Key = TypeVar("Key", bound="_CData")
 Value = TypeVar("Value", bound="_CData")
 
+_NO_EXIST = 1
+
 
 class Map(Generic[Key, Value]):
     def __init__(self, fd: int, key: type[Key], value: type[Value]) -> None:
@@ -33,6 +35,10 @@ class Map(Generic[Key, Value]):
 
     def __setitem__(self, key: Key, value: Value) -> None:
         checked(brief().bpf_update_elem(self.fd, byref(key), byref(value), c_uint64(0)))
+
+    def insert(self, key: Key, value: Value) -> bool:
+        """False when the key is there already."""
+        return not brief().bpf_update_elem(self.fd, byref(key), byref(value), c_uint64(_NO_EXIST))
 
     def discard(self, key: Key) -> None:
         brief().bpf_delete_elem(self.fd, byref(key))

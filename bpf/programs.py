@@ -57,6 +57,7 @@ class Programs:
         self.losses = self._map("losses", c_uint32, c_uint64)
         self.return_probes = self._map("return_probes", layout.ReturnKey, c_uint64)
         self.call_arguments = self._map("call_arguments", layout.ArgumentKey, layout.Arguments)
+        self.counted_calls = self._map("counted_calls", layout.CallKey, c_uint32)
         self.slots = self._map("slots", c_uint32, layout.Record)
         self.recent_ring = self._map("recent_ring", c_uint32, c_uint32)
         self.followed_ring = self._map("followed_ring", c_uint32, c_uint32)

@@ -37,11 +37,8 @@ class Ledger:
         self.results: Counter[str] = Counter()
         metrics.add(LAST_EXPORT_TIMESTAMP_SECONDS, 0)
 
-    def open(
-        self, outputs: int, trigger: str | None, outcome: str, done: Callable[[], None] | None
-    ) -> list[Callable[[str], None]]:
+    def open(self, outputs: int, done: Callable[[str], None] | None) -> list[Callable[[str], None]]:
         """A function for each output to report to. The worst result is the trace's outcome."""
-        count = None if trigger is None else self._metrics.expect_capture(trigger)
         results: dict[int, str] = {}
 
         def reporter(output: int) -> Callable[[str], None]:
@@ -54,14 +51,12 @@ class Ledger:
                         return
                     worst = max(results.values(), key=_BEST_TO_WORST.index)
                     self.results[worst] += 1
-                    if count:
-                        count(outcome if worst == DELIVERED else worst)
                 if worst == DELIVERED:
                     self._metrics.set(LAST_EXPORT_TIMESTAMP_SECONDS, time.time())
                 try:
                     if done:
-                        done()
-                except Exception:  # its event loop may have closed; the output must go on
+                        done(worst)
+                except Exception:  # the output must go on
                     logger.debug("a trace's callback failed", exc_info=True)
 
             return finish

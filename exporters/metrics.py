@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -43,6 +44,8 @@ CALL_DURATION_SECONDS = _define("histogram", "call_duration_seconds", "trigger",
     "Lengths of the calls whose end was seen.")
 CAPTURES = _define("counter", "captures_total", "trigger outcome",
     "Slow calls by what became of them. Each has exactly one outcome.")
+PENDING_CAPTURES = _define("gauge", "pending_captures", "trigger",
+    "Slow calls that have no outcome yet.")
 EVENTS = _define("counter", "events_total", "trigger event",
     "Extra counter events within captured calls.")
 CAPTURE_COVERAGE_RATIO = _define("gauge", "capture_coverage_ratio", "trigger",
@@ -99,7 +102,10 @@ class Metrics:
         self._lock = threading.RLock()
         self._series: Readings = {metric: {} for metric in CATALOGUE}
         self._callbacks: list[Callable[[], None]] = []
-        self._lifetimes: dict[str, object] = {}
+
+    def together(self) -> AbstractContextManager[object]:
+        """A reader sees all the changes that are made inside it, or none."""
+        return self._lock
 
     def add(self, metric: Metric, amount: float = 1, /, **labels: str) -> None:
         with self._lock:
@@ -108,6 +114,7 @@ class Metrics:
                 # increase() cannot see a series' first step unless it was scraped at zero.
                 for outcome in _USUAL_OUTCOMES:
                     self.add(CAPTURES, 0, outcome=outcome, **labels)
+                self.add(PENDING_CAPTURES, 0, **labels)
             self._series[metric][key] = Series(series.since, series.value + amount)
 
     def set(self, metric: Metric, value: float, /, **labels: str) -> None:
@@ -125,18 +132,6 @@ class Metrics:
                 series.since, series.value + total_ns, buckets
             )
 
-    def expect_capture(self, trigger: str) -> Callable[[str], None]:
-        """A function that counts one outcome later, unless the trigger is forgotten by then."""
-        with self._lock:
-            lifetime = self._lifetimes.setdefault(trigger, object())
-
-        def count(outcome: str) -> None:
-            with self._lock:
-                if self._lifetimes.get(trigger) is lifetime:
-                    self.add(CAPTURES, trigger=trigger, outcome=outcome)
-
-        return count
-
     def value(self, metric: Metric, /, **labels: str) -> float:
         """The sum over the labels that are not given. For the histogram, the count of calls."""
         wanted = [(metric.labels.index(name), _label(text)) for name, text in labels.items()]
@@ -151,7 +146,6 @@ class Metrics:
         """Drops the trigger's series, so that passing triggers do not pile up."""
         label = _label(trigger)
         with self._lock:
-            self._lifetimes.pop(trigger, None)
             for metric, series in self._series.items():
                 if metric.labels[:1] == ("trigger",):
                     self._series[metric] = {k: v for k, v in series.items() if k[0] != label}

@@ -97,19 +97,14 @@ class Outputs:
         return sum(self._ledger.results[result] for result in (PARTIAL, FAILED, QUEUE_FULL))
 
     def submit(
-        self,
-        trace: Trace,
-        trigger: str | None,
-        outcome: str = "exported",
-        done: Callable[[], None] | None = None,
+        self, trace: Trace, trigger: str | None, done: Callable[[str], None] | None = None
     ) -> None:
-        """Counts one outcome for `trigger` once every output is done, and then calls `done`.
+        """Calls `done` once, with the worst result, when every output is done.
 
-        That is `outcome` when they all took the trace. `done` may run on any thread, this one
-        included, and as late as the end of an outage.
+        It may run on any thread, this one included, and as late as the end of an outage.
         """
         self._check_traceparent(trace.traceparent)
-        reporters = self._ledger.open(max(1, len(self._entrances)), trigger, outcome, done)
+        reporters = self._ledger.open(max(1, len(self._entrances)), done)
         if not self._entrances:
             reporters[0](DELIVERED)
             return

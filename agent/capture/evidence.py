@@ -72,11 +72,14 @@ class Evidence:
         self.size = sum(len(entry.record) + _OVERHEAD_BYTES for entry in self._entries)
         self._thinned_at = self.size
 
-    def only(self, strand: StrandId | None, end: int, start: int = 0) -> "Evidence":
-        """A copy, with the records of one strand or of all, between two times."""
-        part = Evidence(self.limit)
+    def only(self, strand: StrandId | None, end: int, start: int = 0, sent: int = 0) -> "Evidence":
+        """A copy, with the records of one strand or of all, between two times.
+
+        Those after `end` and up to `sent` are left out too, but leave no gap.
+        """
+        part, last = Evidence(self.limit), max(end, sent)
         for each in [strand] if strand else list(self._times):
-            part._times[each] = {n: t for n, t in self._times[each].items() if start <= t <= end}
+            part._times[each] = {n: t for n, t in self._times[each].items() if start <= t <= last}
         part._entries = [
             _Entry(entry.prefix, entry.record, entry.stride)
             for entry in self._entries

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from ctypes import c_uint32
 from typing import Self
 
+from ...bpf.layout import RecordKind
 from ...bpf.libbcc import attach_raw_tracepoint
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
@@ -139,7 +140,9 @@ class Recorder:
                 return False
             prefix = Prefix.of(start, PERF_HEADER_BYTES)
             if prefix.time < since:
-                return None if prefix.time < since - _DISORDER else False
+                # A uprobe's program can be preempted, so its records may lie among later ones.
+                by_uprobe = prefix.kind == RecordKind.CALLERS or prefix.goroutine
+                return None if prefix.time < since - _DISORDER and not by_uprobe else False
             return wanted(prefix)
 
         return [

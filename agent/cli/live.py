@@ -8,6 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.outputs import Outputs
+from ..capture.tracking.steps import Loss
 from ..errors import TailsnapError
 from ..session.family import Family
 from ..session.image import NOT_LOADED
@@ -15,6 +16,11 @@ from ..session.tracer import Tracer
 from .options import TraceOptions
 
 log = logging.getLogger(__name__)
+
+_OUTSIDE_THE_LEDGER = {
+    Loss.CALL_UNCONFIRMED: "left out, because their stacks did not confirm that they were slow",
+    Loss.SECOND_REPORT: "ends of calls reported as still running that were dropped",
+}
 
 
 class Session:
@@ -49,8 +55,14 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
     metrics = Metrics()
     with ExitStack() as stack:
         outputs = stack.enter_context(Outputs(options.export, metrics))
-        async with Tracer(options.capture, outputs, metrics, flush_seconds=None) as tracer:
-            tracer.max_spans, tracer.reports.limit = options.max_spans, options.count
+        async with Tracer(
+            options.capture,
+            outputs,
+            metrics,
+            flush_seconds=None,
+            count=options.count,
+            max_spans=options.max_spans,
+        ) as tracer:
             for trigger in options.triggers:
                 tracer.define(trigger)
             session = Session(options, tracer)
@@ -67,6 +79,9 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
                 session.family.stop()
     for trigger in options.triggers:
         _summarise(trigger.name, metrics, timed=trigger.slower_than is not None)
+    for reason, what in _OUTSIDE_THE_LEDGER.items():
+        if count := int(metrics.value(catalogue.LOST_RECORDS, reason=reason)):
+            log.info("%s: %s", what, f"{count:,}")
 
 
 def _summarise(name: str, metrics: Metrics, *, timed: bool) -> None:

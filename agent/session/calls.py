@@ -23,10 +23,6 @@ class Ended:
     outcome: Outcome
     attributes: Attributes = field(default_factory=dict)
 
-    @property
-    def unconfirmed(self) -> bool:
-        return bool(self.ending.flags & EndingFlag.UNCONFIRMED)
-
 
 @dataclass(frozen=True, slots=True)
 class Capture:

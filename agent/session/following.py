@@ -13,8 +13,9 @@ from ...exporters.metrics import Metrics
 from ..capture.evidence import Evidence
 from ..capture.perf_event import PerfEvent
 from ..capture.recorder import Recorder
-from ..capture.records import StrandId, strand_id
+from ..capture.records import strand_id
 from ..capture.strands import present_wait
+from ..capture.tracking.events import CallId
 from ..triggers.attachment import Attachment
 from ..triggers.overdue import catch_return
 
@@ -24,11 +25,9 @@ _FAST_TICKS_SECONDS = 0.1  # by then the call has a thousand samples
 _FIRST_HARVEST = 0.05
 _SLOWEST_HARVEST = 0.4
 
-CallId = tuple[StrandId, int, int]  # and the trigger's index, and the start
 
-
-def call_id(key: layout.StrandKey, call: layout.Call) -> CallId:
-    return strand_id(key), call.trigger, call.start
+def call_id(pid: int, key: layout.StrandKey, call: layout.Call) -> CallId:
+    return CallId(pid, strand_id(key), call.trigger, call.start, bool(call.flags & CallFlag.INNER))
 
 
 @dataclass(eq=False)
@@ -42,11 +41,14 @@ class Followed:
     ticks: list[PerfEvent] = field(default_factory=list)
     breakpoint: PerfEvent | None = None
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
-    reported: bool = False  # as still running, which gave it its place in the ledger
 
     @classmethod
     def of(cls, key: layout.StrandKey, call: layout.Call, attachment: Attachment) -> "Followed":
         return cls(key, call, attachment, call.start, call.before.records)
+
+    @property
+    def id(self) -> CallId:
+        return call_id(self.attachment.key.pid, self.key, self.call)
 
     def stop_ticks(self) -> None:
         while self.ticks:
@@ -60,26 +62,21 @@ class Following:
         recorder: Recorder,
         metrics: Metrics,
         on_hang: Callable[[Followed, layout.Strand], None],
+        on_vanished: Callable[[CallId], None],
     ) -> None:
         self._programs = programs
         self._recorder = recorder
         self._metrics = metrics
         self._on_hang = on_hang
+        self._on_vanished = on_vanished
         self._calls: dict[CallId, Followed] = {}
         self._loop = asyncio.get_running_loop()
 
-    def notice(
-        self, key: layout.StrandKey, attachment_of: Callable[[int, int], Attachment | None]
-    ) -> None:
-        strand = self._programs.strands.get(key)
-        for call in strand.calls if strand else ():
-            wanted = call.start and call.flags & CallFlag.FOLLOWED
-            attachment = attachment_of(strand.pid, call.trigger) if strand and wanted else None
-            if strand and attachment and call_id(key, call) not in self._calls:
-                self._follow(Followed.of(key, call, attachment), strand)
+    def get(self, call: CallId) -> Followed | None:
+        return self._calls.get(call)
 
-    def _follow(self, followed: Followed, strand: layout.Strand) -> None:
-        self._calls[call_id(followed.key, followed.call)] = followed
+    def follow(self, followed: Followed, strand: layout.Strand) -> None:
+        self._calls[followed.id] = followed
         self._arm(followed, strand)
         later = self._loop.call_later
         if self._recorder.hastens and strand.tid:
@@ -112,15 +109,14 @@ class Following:
     def _strand(self, followed: Followed) -> layout.Strand | None:
         """Its state now, if the call is still going on."""
         strand = self._programs.strands.get(followed.key)
-        calls = (call_id(followed.key, call) for call in strand.calls) if strand else ()
-        return strand if call_id(followed.key, followed.call) in calls else None
+        calls = (call_id(strand.pid, strand.key, call) for call in strand.calls) if strand else ()
+        return strand if followed.id in calls else None
 
     def _look(self, followed: Followed, interval: float) -> None:
         strand = self._strand(followed)
         if not strand or followed.attachment.since == 0:
             # Its ending is on the way, unless the kernel had no room for it.
-            key, call = followed.key, followed.call
-            followed.timers["look"] = self._loop.call_later(1, self.release, key, call)
+            followed.timers["look"] = self._loop.call_later(1, self._on_vanished, followed.id)
             return
         idle = strand.totals.records == followed.next_record
         interval = min(2 * interval, _SLOWEST_HARVEST) if idle else _FIRST_HARVEST
@@ -163,20 +159,16 @@ class Following:
             totals.records += 1
         return evidence, totals
 
-    def release(self, key: layout.StrandKey, call: layout.Call) -> Followed | None:
-        followed = self._calls.pop(call_id(key, call), None)
-        if followed:
-            followed.stop_ticks()
-            if followed.breakpoint:
-                followed.breakpoint.close()
-            for timer in followed.timers.values():
-                timer.cancel()
-        return followed
+    def release(self, call: CallId) -> None:
+        followed = self._calls.pop(call)
+        followed.stop_ticks()
+        if followed.breakpoint:
+            followed.breakpoint.close()
+        for timer in followed.timers.values():
+            timer.cancel()
 
     def final_evidence(self, followed: Followed, ending: layout.Ending) -> Evidence:
-        self._harvest(followed, ending.cpus, ending.after.records, ending.time)
-        return followed.evidence.only(strand_id(ending.key), ending.time)
-
-    def release_all(self, pid: int) -> None:
-        for followed in [each for each in self._calls.values() if each.attachment.key.pid == pid]:
-            self.release(followed.key, followed.call)
+        # The callers' record bears the time of the end, although a later tick may precede it.
+        followed.harvested_to = min(followed.harvested_to, ending.time)
+        self._harvest(followed, ending.cpus, ending.after.records, ending.sent)
+        return followed.evidence.only(strand_id(ending.key), ending.time, sent=ending.sent)

@@ -1,29 +1,42 @@
-"""What the kernel says about calls, turned into reports."""
+"""Tells the call tracker what the kernel says about calls, and collects what it asks for."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from ctypes import c_uint32, c_uint64
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...bpf import layout
-from ...bpf.layout import CallFlag, NoticeKind, Verdict
+from ...bpf.layout import CallFlag, EndingFlag, NoticeKind
 from ..capture.evidence import Evidence
 from ..capture.recorder import Recorder
 from ..capture.records import StrandId, strand_id
 from ..capture.snapshot import Outcome, PtRecording
 from ..capture.strands import forget_goroutine, goroutines_before
+from ..capture.tracking import events, steps
+from ..capture.tracking.events import CallId, Report, Verdict
 from ..targets import procfs
 from ..triggers.arguments import argument_values
 from ..triggers.attachment import Attachment
 from .calls import Capture, Ended
-from .following import Followed, Following
+from .following import Followed, Following, call_id
 from .history import History
-from .reports import Report, Reports
+from .ledger import Ledger
+from .reports import Collected, Reports
 from .watch import Probing, Watch
 
 if TYPE_CHECKING:
     from ..capture.pt_recorder import PtRecorder
+
+log = logging.getLogger(__name__)
+
+_VERDICTS = {
+    layout.Verdict.FAST: Verdict.FAST,
+    layout.Verdict.ADMITTED: Verdict.SLOW,
+    layout.Verdict.RATE_LIMITED: Verdict.RATE_LIMITED,
+}
 
 
 class Notices:
@@ -33,15 +46,19 @@ class Notices:
         recorder: Recorder,
         pt: "PtRecorder | None",
         history: History,
+        ledger: Ledger,
         reports: Reports,
         watches: Mapping[int, Watch],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
-        self.following = Following(probing.programs, recorder, probing.metrics, self._still_running)
+        self.following = Following(
+            probing.programs, recorder, probing.metrics, self._still_running, self._vanished
+        )
         self._programs = probing.programs
         self._table = probing.table
         self._pt = pt
         self._history = history
+        self._ledger = ledger
         self._reports = reports
         self._watches = watches
         self._spawn = spawn
@@ -58,7 +75,7 @@ class Notices:
             if message[0] == NoticeKind.ENDED:
                 self._ended(layout.Ending.from_buffer_copy(message))
             elif message[0] == NoticeKind.NEARING:
-                self.following.notice(layout.Notice.from_buffer_copy(message).key, self._attachment)
+                self._nearing(layout.Notice.from_buffer_copy(message).key)
             elif message[0] == NoticeKind.ARGUMENTS:
                 arguments = layout.Arguments.from_buffer_copy(message)
                 self._arguments[strand_id(arguments.strand), arguments.trigger] = arguments
@@ -81,34 +98,83 @@ class Notices:
     def _freeze(self, pid: int, tid: int | None) -> PtRecording | None:
         return self._pt.snapshot(pid, tid) if self._pt else None
 
-    def _ended(self, ending: layout.Ending) -> None:
-        slot = self._table.by_index.get(ending.call.trigger)
-        attachment = self._attachment(ending.pid, ending.call.trigger)
-        admitted = ending.verdict == Verdict.ADMITTED and attachment is not None
-        has_room = slot is not None and self._reports.has_room(slot.trigger.name)
-        # First, because PT's history lasts only milliseconds.
-        pt = self._freeze(ending.pid, ending.thread.tid) if admitted and has_room else None
-        followed = self.following.release(ending.key, ending.call)
-        arguments = self._arguments.pop((strand_id(ending.key), ending.call.trigger), None)
-        if ending.verdict == Verdict.FAST or not slot:
-            return
-        ledger = None if followed and followed.reported else slot.trigger.name
-        outcome = Outcome(layout.OUTCOMES[ending.outcome])
-        if ending.verdict == Verdict.RATE_LIMITED:
-            self._reports.refuse(ledger, "rate_limited")
-        elif not attachment:
-            self._reports.refuse(ledger, "detached")
-        elif not has_room:
-            self._reports.refuse(ledger, "queue_full")
-        else:
-            if outcome is Outcome.SNAPSHOT:
-                evidence = self._history.evidence(ending.pid, strand_id(ending.key), ending.time)
-            else:
-                followed = followed or Followed.of(ending.key, ending.call, attachment)
-                evidence = self.following.final_evidence(followed, ending)
-            self._report(attachment, ending, outcome, arguments, evidence, pt, ledger)
+    def _tell(self, event: events.Event, collect: Callable[[], Collected] | None = None) -> None:
+        for step in self._ledger.on(event):
+            if isinstance(step, steps.Unfollow):
+                self.following.release(step.call)
+            elif isinstance(step, steps.Collect) and collect:
+                try:
+                    self._reports.add(step.report, collect())
+                except Exception as error:
+                    log.error("internal error, and a trace is lost: %r", error)
+                    self._ledger.on(events.Failed(step.report))
 
-    def _report(
+    def _nearing(self, key: layout.StrandKey) -> None:
+        if not (strand := self._programs.strands.get(key)):
+            return
+        for call in strand.calls:
+            wanted = call.start and call.flags & CallFlag.FOLLOWED
+            if wanted and (attachment := self._attachment(strand.pid, call.trigger)):
+                followed = Followed.of(key, call, attachment)
+                if self._ledger.on(events.Nearing(followed.id)):
+                    self.following.follow(followed, strand)
+
+    def _vanished(self, call: CallId) -> None:
+        self._tell(events.Vanished(call))
+
+    def process_gone(self, pid: int) -> None:
+        self._tell(events.ProcessGone(pid))
+
+    def _ended(self, ending: layout.Ending) -> None:
+        call = call_id(ending.pid, ending.key, ending.call)
+        attachment = self._attachment(ending.pid, ending.call.trigger)
+        arguments = self._arguments.pop((call.task, call.trigger), None)
+
+        def collect() -> Collected:
+            assert attachment
+            # First, because PT's history lasts only milliseconds.
+            pt = self._freeze(ending.pid, ending.thread.tid)
+            outcome = Outcome(layout.OUTCOMES[ending.outcome])
+            if outcome is Outcome.SNAPSHOT:
+                evidence = self._history.evidence(ending.pid, call.task, ending.time)
+            else:
+                new = Followed.of(ending.key, ending.call, attachment)
+                evidence = self.following.final_evidence(self.following.get(call) or new, ending)
+            return self._collected(attachment, ending, outcome, arguments, evidence, pt)
+
+        certain = not ending.flags & EndingFlag.UNCONFIRMED
+        verdict = _VERDICTS[layout.Verdict(ending.verdict)]
+        self._tell(events.Ended(call, ending.time, verdict, certain, bool(attachment)), collect)
+
+    def _still_running(self, followed: Followed, strand: layout.Strand) -> None:
+        now, key = time.monotonic_ns(), layout.CallKey(strand.key, followed.call.start)
+        if _present(followed, strand).flags & CallFlag.LEFT:
+            return
+        if self._programs.counted_calls.insert(key, c_uint32(1)):
+            self._tell(
+                events.Deadline(followed.id, now, certain=not followed.attachment.overdue),
+                lambda: self._unended(followed, strand, Outcome.STILL_RUNNING, now),
+            )
+
+    def _unended(
+        self, followed: Followed, strand: layout.Strand, outcome: Outcome, now: int
+    ) -> Collected:
+        pt = self._freeze(strand.pid, strand.tid) if strand.tid else None
+        evidence, totals = self.following.evidence_so_far(followed, strand, now)
+        call, tid = _present(followed, strand), strand.tid or strand.pid
+        name = procfs.read(strand.pid, f"task/{tid}/comm").removesuffix("\n")
+        ending = layout.Ending(
+            key=strand.key,
+            time=now,
+            pid=strand.pid,
+            thread=layout.Task(tid, name.encode(errors="surrogateescape")[:15]),
+            call=call,
+            after=totals,
+        )
+        arguments = self._programs.call_arguments.get(layout.ArgumentKey(strand.key, call.trigger))
+        return self._collected(followed.attachment, ending, outcome, arguments, evidence, pt)
+
+    def _collected(
         self,
         attachment: Attachment,
         ending: layout.Ending,
@@ -116,64 +182,27 @@ class Notices:
         arguments: layout.Arguments | None,
         evidence: Evidence,
         pt: PtRecording | None,
-        ledger: str | None,
-    ) -> None:
+    ) -> Collected:
         watch, trigger = self._watches[ending.pid], attachment.slot.trigger
         function = watch.function_at(attachment, ending.call.function, ending.call.start)
         values = argument_values(trigger.arguments, arguments)
-        ended = Ended(attachment.slot, function, ending, outcome, values)
-        self._reports.add(
-            Report(
-                Capture(evidence, ended, pt=pt),
-                watch.image.files,
-                watch.resource,
-                trigger.max_spans,
-                ledger,
-                # Where the outer call is real, an inner one is just its recursion.
-                None if ending.call.flags & CallFlag.INNER else attachment.note_impostor,
-            )
+        return Collected(
+            Capture(evidence, Ended(attachment.slot, function, ending, outcome, values), pt=pt),
+            watch.image.files,
+            watch.resource,
+            trigger.max_spans,
+            # Where the outer call is real, an inner one is just its recursion.
+            None if ending.call.flags & CallFlag.INNER else attachment.note_impostor,
         )
-
-    def _still_running(self, followed: Followed, strand: layout.Strand) -> None:
-        self._report_unended(followed, strand, Outcome.STILL_RUNNING, time.monotonic_ns())
-        followed.reported = True
-
-    def _report_unended(
-        self, followed: Followed, strand: layout.Strand, outcome: Outcome, now: int
-    ) -> None:
-        attachment = followed.attachment
-        ledger = None if followed.reported else attachment.slot.trigger.name
-        [call] = (each for each in strand.calls if each.start == followed.call.start)
-        if call.flags & CallFlag.LEFT:
-            return
-        if not self._reports.has_room(ledger):
-            self._reports.refuse(ledger, "queue_full")
-            return
-        if not self._table.take_allowance(attachment.slot, now):
-            self._reports.refuse(ledger, "rate_limited")
-            return
-        pt = self._freeze(strand.pid, strand.tid) if strand.tid else None
-        evidence, totals = self.following.evidence_so_far(followed, strand, now)
-        tid = strand.tid or strand.pid
-        name = procfs.read(strand.pid, f"task/{tid}/comm").removesuffix("\n")
-        ending = layout.Ending(
-            key=strand.key,
-            time=now,
-            pid=strand.pid,
-            thread=layout.Task(tid, name.encode(errors="surrogateescape")[:15]),
-            flags=layout.EndingFlag.UNCONFIRMED if attachment.overdue else 0,
-            call=call,
-            after=totals,
-        )
-        arguments = self._programs.call_arguments.get(layout.ArgumentKey(strand.key, call.trigger))
-        self._report(attachment, ending, outcome, arguments, evidence, pt, ledger)
 
     def report_history(self, watch: Watch, max_spans: int) -> None:
         """One snapshot of the whole process."""
         pt = self._freeze(watch.pid, None)
         evidence = self._history.evidence(watch.pid, None, time.monotonic_ns())
         capture = Capture(evidence, threads=self._history.threads(watch.pid), pt=pt)
-        self._reports.add(Report(capture, watch.image.files, watch.resource, max_spans, None))
+        self._reports.add(
+            Report(), Collected(capture, watch.image.files, watch.resource, max_spans)
+        )
 
     def end_goroutines(self, pid: int, when: int) -> None:
         """For a process that exited or exec'd at `when`. The kernel has no hook for their ends."""
@@ -182,8 +211,17 @@ class Notices:
                 attachment = self._attachment(pid, call.trigger)
                 if not attachment or not 0 < attachment.since <= call.start:
                     continue
-                followed = self.following.release(strand.key, call)
-                if when - call.start > (attachment.slot.trigger.slower_than or 0):
-                    followed = followed or Followed.of(strand.key, call, attachment)
-                    self._report_unended(followed, strand, Outcome.EXITED, when)
+                new = Followed.of(strand.key, call, attachment)
+                followed = self.following.get(new.id) or new
+                slow = when - call.start > (attachment.slot.trigger.slower_than or 0)
+                self._tell(
+                    events.Ended(new.id, when, Verdict.SLOW if slow else Verdict.FAST),
+                    partial(self._unended, followed, strand, Outcome.EXITED, when),
+                )
             forget_goroutine(self._programs, strand)
+
+
+def _present(followed: Followed, strand: layout.Strand) -> layout.Call:
+    """The call as it is now."""
+    call: layout.Call = next(each for each in strand.calls if each.start == followed.call.start)
+    return call

@@ -18,6 +18,8 @@ from ...exporters.outputs import Outputs
 from ..capture.recorder import Recorder
 from ..capture.sideband import Sideband
 from ..capture.strands import forget_goroutines
+from ..capture.tracking.events import TriggerAdded, TriggerRemoved
+from ..capture.tracking.tracker import CallTracker
 from ..config.callgraph_mode import CallgraphMode
 from ..config.settings import DEFAULT_MAX_SPANS, CaptureSettings, ExitProbe, Trigger
 from ..errors import TailsnapError
@@ -30,6 +32,7 @@ from ..triggers.requirements import bcc_missing, missing_requirements
 from ..triggers.table import TriggerTable
 from .history import History
 from .image import Image
+from .ledger import Ledger
 from .notices import Notices
 from .overhead import Measurement as Measurement
 from .overhead import Overhead
@@ -58,9 +61,12 @@ class Tracer:
         metrics: Metrics,
         *,
         flush_seconds: float | None = 10,
+        count: int | None = None,
+        max_spans: int = DEFAULT_MAX_SPANS,
     ) -> None:
         self.on_process: Callable[[int], None] = lambda _: None
-        self.max_spans = DEFAULT_MAX_SPANS  # of a snapshot without a trigger
+        self._ledger = Ledger(CallTracker(count), metrics)
+        self._max_spans = max_spans  # of a snapshot without a trigger
         self._settings = capture
         self._outputs = outputs
         self._metrics = metrics
@@ -126,10 +132,23 @@ class Tracer:
         self.processes.on_exec = self._execed
         self.decoder = stack.enter_context(Worker("decoding", idle_seconds=60))
         self.reports = Reports(
-            self.decoder, choice, settings, self._outputs, metrics, self.processes.read
+            self._ledger,
+            self.decoder,
+            choice,
+            settings,
+            self._outputs,
+            metrics,
+            self.processes.read,
         )
         self._notices = Notices(
-            self._probing, recorder, pt, self._history, self.reports, self._watches, self._spawn
+            self._probing,
+            recorder,
+            pt,
+            self._history,
+            self._ledger,
+            self.reports,
+            self._watches,
+            self._spawn,
         )
         self._overhead = Overhead(self._probing, self._notices.following, costs)
 
@@ -175,6 +194,7 @@ class Tracer:
             return
         users = self._withdraw(trigger.name)
         slot = self._table.add(trigger)
+        self._ledger.on(TriggerAdded(slot.index, trigger.name, trigger.limits.traces_per_minute))
         for watch in users:
             watch.choose([*watch.attachments, slot])
             self._spawn(self._reconcile(watch))
@@ -186,8 +206,7 @@ class Tracer:
                 self._spawn(self._reconcile(watch))
             else:
                 self._end(watch)
-        self.reports.forget(name)
-        self._metrics.forget(name)
+        self._ledger.on(TriggerRemoved(name))
 
     def _withdraw(self, name: str) -> list[Watch]:
         """Returns the watches that had the trigger."""
@@ -282,7 +301,7 @@ class Tracer:
         self.processes.read()
         self._notices.drain()
         if watch.whole and not watch.image.awaits_exec:
-            self._notices.report_history(watch, self.max_spans)
+            self._notices.report_history(watch, self._max_spans)
         if watch.has_goroutines and not watch.image.is_alive():
             self._notices.end_goroutines(watch.pid, time.monotonic_ns())
         elif watch.has_goroutines:
@@ -290,7 +309,7 @@ class Tracer:
         watch.stop()
         del self._watches[watch.pid]
         asyncio.get_running_loop().remove_reader(watch.image.pidfd)
-        self._notices.following.release_all(watch.pid)
+        self._notices.process_gone(watch.pid)
         self._history.record(watch.pid, False)
         self._hardware.remove_process(watch.pid)
         self._spawn(watch.close())

@@ -82,19 +82,6 @@ class TriggerTable:
         periods = (slot.notice_after // 4 for slot in self.by_index.values() if slot.overdue)
         return max(MS // 4, min([_SLOW_PATROL, *periods]))
 
-    def take_allowance(self, slot: Slot, now: int) -> bool:
-        """The kernel's rate limit, for a report that starts in Python."""
-        if not (limit := slot.trigger.limits.traces_per_minute):
-            return True
-        allowance = self._programs.allowances[c_uint32(slot.index)]
-        if not allowance.minute_start or now - allowance.minute_start >= layout.MINUTE:
-            allowance = layout.Allowance(now, 0)
-        if allowance.used >= limit:
-            return False
-        allowance.used += 1
-        self._programs.allowances[c_uint32(slot.index)] = allowance
-        return True
-
     def publish(self) -> None:
         """Brings the metrics up to date with the kernel. Any thread may call it."""
         with self._lock:
@@ -124,9 +111,10 @@ class TriggerTable:
         name, metrics = slot.trigger.name, self._metrics
         metrics.add(catalogue.CALLS, calls, trigger=name)
         metrics.add_durations(name, buckets, duration)
-        metrics.add(catalogue.SLOW_CALLS, rate_limited + queue_full, trigger=name)
-        metrics.add(catalogue.CAPTURES, rate_limited, trigger=name, outcome="rate_limited")
-        metrics.add(catalogue.CAPTURES, queue_full, trigger=name, outcome="queue_full")
+        with metrics.together():
+            metrics.add(catalogue.SLOW_CALLS, rate_limited + queue_full, trigger=name)
+            metrics.add(catalogue.CAPTURES, rate_limited, trigger=name, outcome="rate_limited")
+            metrics.add(catalogue.CAPTURES, queue_full, trigger=name, outcome="queue_full")
 
     def close(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 #define MINUTE 60000000000ULL
 #define MAX_UNREAD 1024
+#define EEXIST 17
 
 struct end {
 	u64 time;
@@ -74,8 +75,18 @@ static bool send_ending(struct strand *strand, struct call *call, struct end end
 	ending->flags = end.flags;
 	bpf_probe_read_kernel(&ending->call, sizeof(*call), call);
 	bpf_probe_read_kernel(&ending->after, sizeof(ending->after), &strand->totals);
+	ending->sent = bpf_ktime_get_ns();
 	notices.ringbuf_submit(ending, 0);
 	return true;
+}
+
+/* Whether Python has reported the call as still running. If not, it never will. */
+static bool is_counted(struct strand *strand, struct call *call)
+{
+	struct call_key key = {.strand = strand->key, .start = call->start};
+	u32 one = 1;
+
+	return call->flags & CALL_FOLLOWED && counted_calls.insert(&key, &one) == -EEXIST;
 }
 
 /*
@@ -107,10 +118,10 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 
 		if (attachment && hits && attachment->since <= call->start) {
 			lock_xadd(&hits->slow_calls, 1);
-			if (has_allowance(index, trigger, end.time, true))
-				verdict = ADMITTED;
-			else if (!(call->flags & CALL_INNER))
-				verdict = RATE_LIMITED;
+			/* Python applies the rate limit to a doubtful call, once it is confirmed. */
+			verdict = end.flags & END_UNCONFIRMED || has_allowance(index, trigger, end.time, true)
+					  ? ADMITTED
+					  : RATE_LIMITED;
 		}
 	}
 	bucket = bucket_of(duration);
@@ -127,10 +138,13 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 		if (!(call->flags & CALL_INNER))
 			send_arguments(strand, index);
 	}
-	if (!send || !send_ending(strand, call, end, verdict)) {
-		if (verdict == ADMITTED)
+	if ((!send || !send_ending(strand, call, end, verdict)) && verdict != FAST &&
+	    !(trigger->reports_hangs && is_counted(strand, call))) {
+		if (end.flags & END_UNCONFIRMED)
+			lose(LOST_UNCONFIRMED);
+		else if (verdict == ADMITTED)
 			lock_xadd(&statistics->queue_full, 1);
-		else if (verdict == RATE_LIMITED)
+		else
 			lock_xadd(&statistics->rate_limited, 1);
 	}
 	call->start = 0;

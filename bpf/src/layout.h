@@ -53,6 +53,11 @@ struct call {
 	struct totals before;
 };
 
+struct call_key {
+	struct strand_key strand;
+	u64 start;
+};
+
 struct wait {
 	u64 start; /* 0 while the strand runs */
 	u64 woken;
@@ -169,6 +174,7 @@ struct ending {
 	u64 kind;
 	struct strand_key key;
 	u64 time, cpus;
+	u64 sent; /* a record may come between `time` and this */
 	u32 pid;
 	struct task thread;
 	u16 outcome, verdict;
@@ -185,7 +191,7 @@ struct arguments {
 	u8 values[MAX_ARGUMENTS][ARGUMENT_BYTES];
 };
 
-enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_NOTICE, LOSSES };
+enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_NOTICE, LOST_UNCONFIRMED, LOSSES };
 
 /* Each load of a program gets its own constant, and the verifier drops what that rules out. */
 #define CONSTANT_PLACEHOLDER 0x7a11511a9c0457ULL

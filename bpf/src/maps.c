@@ -30,6 +30,9 @@ BPF_ARRAY(losses, u64, LOSSES);
 BPF_TABLE("lru_hash", struct return_key, u64, return_probes, 4096);
 BPF_TABLE("lru_hash", struct argument_key, struct arguments, call_arguments, 2048);
 
+/* A hung call is counted by whoever puts it here first: Python, or an ending that has no room. */
+BPF_TABLE("lru_hash", struct call_key, u32, counted_calls, 8192);
+
 /* A waiting strand's stack lies in a slot of its own, where no other record can displace it. */
 BPF_ARRAY(slots, struct record, SLOTS);
 BPF_QUEUE(free_slots, u32, SLOTS);

@@ -1,15 +1,12 @@
 """When every call is slow, or the decoder dies, everything is still accounted for."""
 
-import ctypes
 import os
-import select
 import signal
-import socket
 from pathlib import Path
 
 from pytest import approx
 
-from support.live import Attached, peak_memory, started, total
+from support.live import Attached, peak_memory, started, total, unread_bytes
 from support.programs import MS, build
 
 TRIGGERS = ("--trigger", "handle", "--trigger", "impostor", "--slower-than", "1ms")
@@ -71,16 +68,6 @@ def test_killing_the_decoder_in_mid_snapshot_loses_no_root_span():
     assert "died" in bare.attributes["tailsnap.decode_error"]
     assert (bare.children, bare.attributes["tailsnap.coverage"]) == ([], 0)
     assert after.find("compute")
-
-
-def unread_bytes(worker):
-    """In the worker's end of its socket."""
-    number = int(Path(f"/proc/{worker}/cmdline").read_text().split("\0")[-3])
-    pidfd = os.pidfd_open(worker)
-    pidfd_getfd = 438
-    with socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, number, 0)) as channel:
-        os.close(pidfd)
-        return select.select([channel], [], [], 0)[0]
 
 
 def test_the_decoder_has_no_privileges_and_none_of_the_agents_environment(monkeypatch):

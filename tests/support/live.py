@@ -1,7 +1,10 @@
 """Runs the real command line against programs that the test started."""
 
+import ctypes
 import os
+import select
 import signal
+import socket
 import subprocess
 import tempfile
 import urllib.request
@@ -168,3 +171,13 @@ def patched_bytes(pid):
 def peak_memory(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def unread_bytes(worker):
+    """In the worker's end of its socket."""
+    number = int(Path(f"/proc/{worker}/cmdline").read_text().split("\0")[-3])
+    pidfd = os.pidfd_open(worker)
+    pidfd_getfd = 438
+    with socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, number, 0)) as channel:
+        os.close(pidfd)
+        return select.select([channel], [], [], 0)[0]

@@ -44,10 +44,18 @@ def receiver(request):
 
 @pytest.fixture
 def outputs(metrics):
+    class Counted(Outputs):
+        def submit(self, trace, trigger, done=lambda _: None):
+            def count(result):
+                metrics.add(CAPTURES, trigger=trigger, outcome=result)
+                done(result)
+
+            super().submit(trace, trigger, count)
+
     def make(*files, to=None, **settings):
         if to:
             settings = {"otlp_endpoint": to.url, "otlp_protocol": to.protocol, **settings}
-        return Outputs(ExportSettings(outputs=files, **settings), metrics)
+        return Counted(ExportSettings(outputs=files, **settings), metrics)
 
     return make
 

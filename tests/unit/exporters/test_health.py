@@ -64,13 +64,12 @@ def test_failure_outcomes_are_visible_at_zero_before_they_happen(server, metrics
     assert scrape(server)["tailsnap_captures_total", "export_failed", "t"] == 0
 
 
-def test_a_forgotten_trigger_leaves_no_series_even_with_a_trace_on_its_way(metrics):
+def test_a_forgotten_trigger_leaves_no_series(metrics):
     metrics.add(CALLS, 3, trigger="gone")
     metrics.add(CALLS, 4, trigger="kept")
     metrics.set(RING_BYTES, 5)
-    count = metrics.expect_capture("gone")
+    metrics.add(CAPTURES, trigger="gone", outcome="exported")
     metrics.forget("gone")
-    count("exported")
     assert [metrics.value(each) for each in (CALLS, CAPTURES, RING_BYTES)] == [4, 0, 5]
 
 

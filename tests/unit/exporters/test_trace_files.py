@@ -181,7 +181,7 @@ def test_every_trace_of_a_storm_gets_one_outcome_and_one_callback(outputs, path,
 
     def storm():
         for _ in range(127):
-            opened.submit(slow_call(), "t", "decode_failed", lambda: done.append(1))
+            opened.submit(slow_call(), "t", done.append)
 
     with outputs(path, path.with_suffix(".pftrace"), queue_size=20_000) as opened:
         threads = [threading.Thread(target=storm) for _ in range(8)]
@@ -190,8 +190,8 @@ def test_every_trace_of_a_storm_gets_one_outcome_and_one_callback(outputs, path,
         for thread in threads:
             thread.join()
     assert sum(outcomes().values()) == len(done) == 8 * 127
-    assert outcomes().keys() <= {"decode_failed", "queue_full"}
-    assert len(read_traces(path)) >= outcomes()["decode_failed"]
+    assert outcomes().keys() <= {"exported", "queue_full"}
+    assert len(read_traces(path)) >= outcomes()["exported"]
     assert metrics.value(EXPORT_QUEUE_BYTES) == 0
 
 
