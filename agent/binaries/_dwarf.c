@@ -150,10 +150,18 @@ static enum next visit_inlined(Dwarf_Die *die, struct walk *walk)
         dwarf_ranges(die, 0, &base, &start, &end) > 0) {
         const char *name = text(die, DW_AT_name);
         size_t length = strlen(walk->name);
-        if (start && !strncmp(name, walk->name, length) && (!name[length] || name[length] == '<'))
+        /* The name ends there, or goes on with the type arguments of C++, Rust or Go. */
+        if (start && !strncmp(name, walk->name, length) && strchr("<[", name[length]))
             add(walk, Py_BuildValue("yK", mangled_name(die), start));
     }
     return INTO;
+}
+
+static enum next visit_definition(Dwarf_Die *die, struct walk *walk)
+{
+    if (dwarf_tag(die) == DW_TAG_subprogram && !dwarf_hasattr(die, DW_AT_declaration))
+        add(walk, PyBytes_FromString(mangled_name(die)));
+    return dwarf_tag(die) == DW_TAG_namespace ? INTO : OVER;
 }
 
 static Dwarf_Die *entry_at(PyObject *self, unsigned long long offset, Dwarf_Die *die)
@@ -215,6 +223,29 @@ static PyObject *inlined(PyObject *self, PyObject *args)
     walk.found = PyList_New(0);
     if (entry_at(self, offset, &unit))
         visit_children(&unit, visit_inlined, &walk, 0);
+    return walk.found;
+}
+
+static PyObject *definitions(PyObject *self, PyObject *args)
+{
+    unsigned long long offset;
+    Dwarf_Die unit;
+    if (!PyArg_ParseTuple(args, "K", &offset))
+        return NULL;
+    struct walk walk = {.found = PyList_New(0)};
+    if (entry_at(self, offset, &unit))
+        visit_children(&unit, visit_definition, &walk, 0);
+    return walk.found;
+}
+
+static PyObject *every_unit(PyObject *self, PyObject *Py_UNUSED(ignored))
+{
+    struct walk walk = {.found = PyList_New(0)};
+    Dwarf *dwarf = ((Reader *)self)->own.dwarf;
+    Dwarf_Off at = 0, next;
+    size_t header;
+    for (; !dwarf_nextcu(dwarf, at, &next, &header, NULL, NULL, NULL) && next > at; at = next)
+        add(&walk, PyLong_FromUnsignedLongLong(at + header));
     return walk.found;
 }
 
@@ -284,6 +315,8 @@ static PyMethodDef methods[] = {
     {"functions", functions, METH_VARARGS, NULL},
     {"scopes", scopes, METH_VARARGS, NULL},
     {"inlined", inlined, METH_VARARGS, NULL},
+    {"definitions", definitions, METH_VARARGS, NULL},
+    {"every_unit", every_unit, METH_NOARGS, NULL},
     {"statements", statements, METH_VARARGS, NULL},
     {0},
 };

@@ -18,5 +18,11 @@ class Reader:
     def inlined(self, unit: int, name: bytes, /) -> list[tuple[bytes, int]]:
         """The mangled name and the address of each inlined copy of the functions called `name`."""
 
+    def definitions(self, unit: int, /) -> list[bytes]:
+        """The mangled names of the functions that the unit defines outside any class."""
+
+    def every_unit(self) -> list[int]:
+        """Also those that the linker left without code."""
+
     def statements(self, unit: int, name: bytes, /) -> list[tuple[bytes, bytes, int, int]]:
         """Directory, file, line and address of each statement from files of this base name."""

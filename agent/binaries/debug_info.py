@@ -54,6 +54,11 @@ class DebugInfo:
             for mangled, address in self._reader.inlined(unit, _bytes(name)):
                 yield _text(mangled), address
 
+    def defined(self, names: set[str]) -> set[str]:
+        """Those that name a function with a body in the source, as an alias does not."""
+        units = map(self._reader.definitions, self._reader.every_unit())
+        return names.intersection(_text(name) for unit in units for name in unit)
+
     def statements(self, file: str) -> Iterator[tuple[str, int, int]]:
         """Path, line and address of each statement in the files whose paths end in `file`."""
         suffix = "/" + posixpath.normpath(file).lstrip("/")

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from ...exporters.text import printable
 from .elf import Elf, string_at
+from .names import Verbatim
 from .symbols import Symbol
 
 # Go 1.18's magic number or 1.20's, for one-byte instructions and eight-byte pointers.
@@ -17,6 +18,7 @@ _SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro")
 # Offsets in runtime._func and runtime.moduledata.
 _NAME, _PCSP, _PCFILE, _PCLINE, _UNIT = 4, 16, 20, 24, 32
 _MODULE_TEXT = 176
+_R_X86_64_RELATIVE = 8
 _MAX_STEPS = 1 << 18
 
 TOP_FRAME, WRITES_SP = 1, 2
@@ -82,7 +84,8 @@ class GoTable:
 
     def _symbol(self, index: int) -> Symbol:
         start, end = self._text + self._starts[index], self._text + self._starts[index + 1]
-        return Symbol(string_at(self._names, self._field(index, _NAME), 1024), start, end)
+        name = string_at(self._names, self._field(index, _NAME), 1024)
+        return Symbol(Verbatim(name), start, end)
 
     def _value(self, field: int, address: int) -> int | None:
         """Replays a table of (change of value, length of code) pairs up to `address`."""
@@ -125,6 +128,22 @@ def _text(elf: Elf, table: memoryview, address: int) -> int:
     for segment in (each for each in elf.segments if each.writable and each.size):
         if (at := elf.image.find(pointers, segment.offset, segment.offset + segment.size)) >= 0:
             return int.from_bytes(elf.at(at + _MODULE_TEXT, 8), "little")
+    return _relocated_text(elf, address, address + names)
+
+
+def _relocated_text(elf: Elf, table: int, names: int) -> int:
+    """lld leaves a PIE's pointers zero in the file, and only their relocations have the values."""
+    relocations = elf.data(".rela.dyn")
+    entries = struct.iter_unpack("<3Q", relocations[: len(relocations) // 24 * 24])
+    module = previous = None
+    for place, kind, value in entries:  # they are in the order of their places
+        if kind != _R_X86_64_RELATIVE:
+            continue
+        if value == names and previous == (place - 8, table):
+            module = place - 8
+        elif module is not None and place == module + _MODULE_TEXT:
+            return int(value)
+        previous = place, value
     return 0
 
 

@@ -6,7 +6,7 @@ import shlex
 from itertools import islice
 
 from ..errors import InputError
-from . import names
+from . import go_generics, names
 from .binary import Binary
 from .symbols import Symbol
 
@@ -32,6 +32,7 @@ def find_functions(binary: Binary, text: str) -> list[Symbol]:
             lines.append(f"and more: {_listing(binary)} {shlex.quote(text)}")
         cause = f'"{text}" names {len(overloads)} functions in {binary.path}'
         raise InputError(cause, "\n    ".join(lines), reason="ambiguous")
+    found = go_generics.without_wrappers(binary, found)
     return sorted({each.start: each for each in found}.values(), key=lambda each: each.start)
 
 
@@ -40,7 +41,14 @@ def inlined_into(binary: Binary, text: str, near: int | None = None) -> list[int
     if not (info := binary.debug_info):
         return []
     plain = names.without_templates(text).partition("(")[0].rpartition("::")[2]
-    copies = info.inlined(text if binary.go else plain or names.qualified(text), near)
+    if binary.go:
+        return [
+            at
+            for stem in go_generics.possible_stems(text)
+            for name, at in info.inlined(stem, near)
+            if name == text or go_generics.is_instance_of(text, name)
+        ]
+    copies = info.inlined(plain or names.qualified(text), near)
     return [at for name, at in copies if name == plain or names.is_spelling_of(text, name)]
 
 
@@ -50,12 +58,12 @@ def callers_text(binary: Binary, addresses: list[int]) -> str:
 
 
 def _fragment(binary: Binary, text: str) -> str:
-    return text.partition("[")[0] if binary.go and "::" not in text else names.fragment(text)
+    return go_generics.fragment(text) if binary.go and "::" not in text else names.fragment(text)
 
 
 def _matches(binary: Binary, text: str, symbol: Symbol) -> bool:
-    if binary.go and "[" in symbol.name and text == re.sub(r"\[.*\]", "", symbol.name):
-        return True  # any instance of a generic function
+    if binary.go and go_generics.is_instance_of(text, symbol.name):
+        return True
     return names.is_spelling_of(text, symbol.name)
 
 

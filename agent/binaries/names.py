@@ -16,11 +16,22 @@ _RUST_METHOD = re.compile(r"<([\w:]+(?:<.*?>)?)>(?=::)")
 _BRACKET = re.compile(r"operator ?(?:<=>|<<=?|>>=?|<=?|>=?|->\*?)|->|[<>]")
 
 
+class Verbatim(str):
+    """A name that is known to have no suffix. `main.cold` is a function in Go, and a part in C."""
+
+    __slots__ = ()
+
+
 def origin(name: str) -> str:
     """The name of the function that a compiler made this clone or part from."""
-    if "." not in name or "/" in name or "(" in name:  # Go's dots are not suffixes
-        return name
+    # Go's dots are not suffixes.
+    if isinstance(name, Verbatim) or "." not in name or "/" in name or "(" in name:
+        return str(name)
     return _CLONE_SUFFIXES.sub("", name) or name
+
+
+def is_mangled(name: str) -> bool:
+    return name.startswith(("_Z", "_R"))
 
 
 def is_cold(name: str) -> bool:
@@ -66,7 +77,7 @@ def is_spelling_of(text: str, name: str) -> bool:
     """Whether `text` is `name` mangled, demangled with or without parameters, or as a span."""
     if text in (name, origin(name)):
         return True
-    if not name.startswith(("_Z", "_R")) or _mangled_ending(text) not in name:
+    if not is_mangled(name) or _mangled_ending(text) not in name:
         return False
     plain = qualified(name)
     spellings = (signature(name), plain, without_templates(plain), readable(name))
@@ -101,7 +112,7 @@ def _mangled_ending(text: str) -> str:
 
 def _demangled(name: str, parameters: bool) -> str:
     name = origin(name)
-    if name.startswith(("_Z", "_R")) and (
+    if is_mangled(name) and (
         text := _symbols.demangle(name.encode(errors="surrogateescape"), parameters)
     ):
         return _tidied(text.decode(errors="surrogateescape"))

@@ -11,6 +11,8 @@ from . import names, plt_x86_64, x86_64
 from .binary import Binary, Extent
 from .body import body_of, parent_of
 from .elf import string_at
+from .folding import folding_warnings
+from .go_generics import wrapper_warnings
 from .lookup import callers_text, find_functions, inlined_into
 from .placement import place_function, place_point, site_after_call
 from .plan import Placement, Plan, Site
@@ -70,10 +72,12 @@ def _plan_function(binary: Binary, spec: TriggerSpec) -> Plan:
         for address in inlined_into(binary, spec.name, near=symbols[0].start)
         if not any(extent.start <= address < extent.end for extent in own)
     ]
-    if not copies:
-        return Plan(placements)
-    warning = f"{spec.name} is also inlined into {callers_text(binary, copies)}"
-    return Plan(placements, warnings=(f"{warning}; those calls may not be seen",))
+    warnings = folding_warnings(binary, spec.name, symbols)
+    warnings += wrapper_warnings(binary, spec.name, symbols)
+    if copies:
+        warning = f"{spec.name} is also inlined into {callers_text(binary, copies)}"
+        warnings += (f"{warning}; those calls may not be seen",)
+    return Plan(placements, warnings=warnings)
 
 
 def _extent(binary: Binary, symbol: Symbol) -> Extent:

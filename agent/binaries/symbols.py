@@ -11,6 +11,7 @@ from .elf import Elf, string_at
 
 _ENTRY = struct.Struct("<IBxHQQ")
 _STT_FUNC, _STT_GNU_IFUNC = 2, 10
+_STB_WEAK = 2
 _LOOK_BACK = 32  # aliases, and labels inside a function, lie between an address and its symbol
 
 
@@ -23,6 +24,7 @@ class Symbol:
     is_ifunc: bool = False
     is_local: bool = False
     is_defined: bool = True
+    is_weak: bool = False
 
 
 class SymbolTable:
@@ -43,6 +45,7 @@ class SymbolTable:
             is_ifunc=info & 15 == _STT_GNU_IFUNC,
             is_local=info >> 4 == 0,
             is_defined=section != 0,
+            is_weak=info >> 4 == _STB_WEAK,
         )
 
     def search(self, text: str, fold_case: bool = False) -> Iterator[Symbol]:
