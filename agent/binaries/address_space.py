@@ -17,6 +17,7 @@ from . import _unwind, names
 from .binary import Binary, Extent, Rule, open_binary
 from .body import parent_of
 from .files import Files
+from .go_stacks import has_two_stacks, unwind_two_stacks
 from .mappings import Mappings, is_anonymous
 from .symbol_lists import KernelSymbols, PerfMap
 from .unwind_rules_x86_64 import FRAME_POINTER, rule_at
@@ -92,10 +93,26 @@ class AddressSpace:
     def unwind(self, stack: Stack, time: int) -> Unwound:
         if len(stack.registers) >= _REGISTERS and (stack.memory or not stack.callchain):
             era = self._era(time)
+            if has_two_stacks(stack.memory):
+                return self._unwind_two_stacks(stack, era, time)
             found = _unwind.unwind(stack.registers, stack.memory, era.interrupted, era.calling)
             return tuple.__new__(Unwound, found)  # its constructor is Python code
         chain = stack.callchain or ((stack.ip,) if stack.ip else ())
         return Unwound((*chain[:1], *(each - 1 for each in chain[1:] if each)), (), False)
+
+    def _unwind_two_stacks(self, stack: Stack, era: _Era, time: int) -> Unwound:
+        def frame_size(address: int) -> int | None:
+            loaded = self._load(self._mappings.region(address, time))
+            return loaded[0].frame_size(address - loaded[1]) if loaded else None
+
+        found = unwind_two_stacks(
+            stack.registers,
+            stack.memory,
+            lambda *copy: _unwind.unwind(*copy, era.interrupted, era.calling),
+            lambda address: era.functions[address].frame.name,
+            frame_size,
+        )
+        return Unwound(*found)
 
     def _era(self, time: int) -> _Era:
         number = bisect_right(self._mappings.changes, time)
@@ -115,8 +132,10 @@ class AddressSpace:
         frames = [self.function(address, time).frame]
         loaded = self._load(self._mappings.region(address, time))
         if loaded and (info := loaded[0].debug_info):
+            is_go = loaded[0].is_go(address - loaded[1])
             for scope in info.scopes(address - loaded[1])[1:]:
-                frame = Frame(names.readable(scope.name) or UNKNOWN.name, scope.file, scope.line)
+                name = names.Verbatim(scope.name) if is_go else scope.name
+                frame = Frame(names.readable(name) or UNKNOWN.name, scope.file, scope.line)
                 if frame != frames[-1]:  # GCC splits a function, then inlines the part back
                     frames.append(frame)
         return tuple(reversed(frames))
