@@ -1,4 +1,8 @@
-"""Python's view of src/layout.h, which explains the fields."""
+"""Python's view of src/layout.h, which explains the fields.
+
+A test compares every structure, enum and constant here with what the compiler makes of the header.
+It pairs them by name: `struct strand_key` is `StrandKey`, and `CALL_FRAMED` is `CallFlag.FRAMED`.
+"""
 
 from ctypes import (
     Structure,
@@ -35,15 +39,18 @@ RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
 NoticeKind = IntEnum("NoticeKind", "NEARING ENDED ARGUMENTS RETURN_ADDRESS", start=0)
 Verdict = IntEnum("Verdict", "FAST ADMITTED RATE_LIMITED", start=0)
-OUTCOMES = ("returned", "unwound", "exited", "snapshot")
-LOSSES = (
-    "thread_table_full",
-    "nested_too_deep",
-    "stack_slots_full",
-    "end_unseen",
-    "notices_full",
-    "call_unconfirmed",
-)
+Outcome = IntEnum("Outcome", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
+Loss = IntEnum("Loss", "STRAND NESTED SLOT END NOTICE UNCONFIRMED", start=0)
+
+OUTCOMES = tuple(outcome.name.lower() for outcome in Outcome)
+LOSS_REASONS = {
+    Loss.STRAND: "thread_table_full",
+    Loss.NESTED: "nested_too_deep",
+    Loss.SLOT: "stack_slots_full",
+    Loss.END: "end_unseen",
+    Loss.NOTICE: "notices_full",
+    Loss.UNCONFIRMED: "call_unconfirmed",
+}
 
 
 def site_constant(
@@ -91,13 +98,15 @@ class Wait(Structure):
     )
 
 
+class Counter(Structure):
+    _fields_ = _words("samples next records place")
+
+
 class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
         + _words("goroutine cpus next_tick")
-        + _fields(
-            totals=Totals, wait=Wait, counters=c_uint64 * 4 * MAX_EVENTS, calls=Call * MAX_NESTED
-        )
+        + _fields(totals=Totals, wait=Wait, counters=Counter * MAX_EVENTS, calls=Call * MAX_NESTED)
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from array import array
 from ctypes import c_uint32
 from dataclasses import dataclass, field
 
@@ -43,7 +44,7 @@ class TriggerTable:
         self.by_index: dict[int, Slot] = {}
         # In rotation, so that a probe that is still closing never counts for a newer trigger.
         self._indexes = itertools.cycle(range(layout.MAX_TRIGGERS))
-        self._losses = [0] * len(layout.LOSSES)
+        self._losses = [0] * len(layout.Loss)
         self._lock = threading.RLock()
         self._closed = False
 
@@ -62,16 +63,18 @@ class TriggerTable:
     def write(self, slot: Slot) -> None:
         trigger = slot.trigger
         self._programs.triggers[c_uint32(slot.index)] = layout.Trigger(
-            trigger.slower_than or 0,
-            slot.notice_after,
-            trigger.limits.traces_per_minute or 0,
-            trigger.still_running_after is not None,
+            threshold=trigger.slower_than or 0,
+            notice_after=slot.notice_after,
+            per_minute=trigger.limits.traces_per_minute or 0,
+            reports_hangs=trigger.still_running_after is not None,
         )
 
     def mute(self, slot: Slot) -> None:
         """Its calls are counted, but none is admitted."""
-        self._programs.triggers[c_uint32(slot.index)] = layout.Trigger(2**62, 2**62, 1, False)
-        self._programs.allowances[c_uint32(slot.index)] = layout.Allowance(2**62, 1)
+        key, never = c_uint32(slot.index), 2**62
+        muted = layout.Trigger(threshold=never, notice_after=never, per_minute=1)
+        self._programs.triggers[key] = muted
+        self._programs.allowances[key] = layout.Allowance(minute_start=never, used=1)
 
     def remove(self, slot: Slot) -> None:
         with self._lock:
@@ -89,7 +92,7 @@ class TriggerTable:
                 return
             for slot in self.by_index.values():
                 self._publish(slot)
-            for index, reason in enumerate(layout.LOSSES):
+            for index, reason in layout.LOSS_REASONS.items():
                 total = self._programs.losses[c_uint32(index)].value
                 self._metrics.add(
                     catalogue.LOST_RECORDS, total - self._losses[index], reason=reason
@@ -105,12 +108,13 @@ class TriggerTable:
 
     def _publish(self, slot: Slot) -> None:
         counts = self._counts(slot)
-        news = (now - before for now, before in zip(counts, slot.published, strict=True))
-        calls, rate_limited, queue_full, duration, *buckets = news
+        words = (now - before for now, before in zip(counts, slot.published, strict=True))
+        news = layout.Statistics.from_buffer(array("Q", words))
+        rate_limited, queue_full = news.rate_limited, news.queue_full
         slot.published = counts
         name, metrics = slot.trigger.name, self._metrics
-        metrics.add(catalogue.CALLS, calls, trigger=name)
-        metrics.add_durations(name, buckets, duration)
+        metrics.add(catalogue.CALLS, news.calls, trigger=name)
+        metrics.add_durations(name, news.buckets[:], news.total_duration)
         with metrics.together():
             metrics.add(catalogue.SLOW_CALLS, rate_limited + queue_full, trigger=name)
             metrics.add(catalogue.CAPTURES, rate_limited, trigger=name, outcome="rate_limited")

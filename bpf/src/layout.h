@@ -1,4 +1,4 @@
-/* What the kernel and Python share. layout.py mirrors it, and the loader compares the sizes. */
+/* What the kernel and Python share. layout.py mirrors it, and a test compares the two. */
 #pragma once
 
 #define MAX_TRIGGERS 256
@@ -7,6 +7,7 @@
 #define MAX_EVENTS 8
 #define MAX_ARGUMENTS 4
 #define MAX_LOADS 4
+#define MAX_OPERAND_SETS 1024
 #define ARGUMENT_BYTES 512
 #define BUCKETS 27
 #define SLOTS 512
@@ -139,6 +140,11 @@ struct hits {
 struct return_key {
 	u32 pid, trigger;
 	u64 address;
+};
+
+struct argument_key {
+	struct strand_key strand;
+	u64 trigger;
 };
 
 /* Start from a register, or from 0; add and load `loads` times; then add the last offset. */

@@ -2,11 +2,6 @@
 #include <uapi/linux/ptrace.h>
 #include "layout.h"
 
-struct argument_key {
-	struct strand_key strand;
-	u64 trigger;
-};
-
 struct sleepers {
 	u64 deadlines[SLOTS];
 };
@@ -18,7 +13,7 @@ BPF_HASH(always_recorded, u32, u32, 8192);
 /* The child of `tailsnap run` shares libc with its program, but is not it until it calls exec. */
 BPF_ARRAY(held_child, u32, 1);
 BPF_ARRAY(drains, u64, 1); /* how often it has emptied `notices` */
-BPF_ARRAY(operand_sets, struct operands, 1024);
+BPF_ARRAY(operand_sets, struct operands, MAX_OPERAND_SETS);
 
 /* Written here. */
 BPF_HASH(strands, struct strand_key, struct strand, 8192);
