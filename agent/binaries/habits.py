@@ -9,7 +9,7 @@ _PROT_EXEC = 4
 _MREMAP_FIXED = 2
 _MAP_FIXED = 0x10 | 0x100000  # or MAP_FIXED_NOREPLACE
 _MAP_DENYWRITE = 0x800  # which only a dynamic loader asks for
-_NEAR = 1024  # bytes: the same function, or the helper beside it
+_NEAR = 2048  # bytes: the same function, or the helper beside it
 _NODE = "4node25MapStaticCodeToLargePages"
 # Dynamic loaders and HotSpot map code at addresses that they name, but never over other code.
 _HARMLESS = ("_dl_debug_state", "JNI_CreateJavaVM")

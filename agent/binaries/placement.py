@@ -165,7 +165,8 @@ def _return_addresses(binary: Binary, function: int) -> tuple[Site, ...]:
 
 
 def _may_use_shadow_stack(binary: Binary) -> bool:
-    for note in binary.elf.notes(".note.gnu.property", b"GNU", _NT_GNU_PROPERTY):
+    sections = (name for name in binary.elf.sections if name.startswith(".note"))
+    for note in (n for name in sections for n in binary.elf.notes(name, b"GNU", _NT_GNU_PROPERTY)):
         if features := note.partition(_X86_FEATURES)[2]:
             return bool(features[0] & _SHADOW_STACK)
     return False

@@ -62,9 +62,12 @@ class StartUp:
                 if not (file := image.files.hold_path(moved.path)):
                     continue
                 if any(map(moved.has_moved, await self._placements(file, spec))):
+                    error = _moved(spec, moved.path, image.pid)
+                    if attachment.since:
+                        log.warning("%s has lost its probes: %s", trigger.name, error.cause)
                     attachment.held = True
                     attachment.clear()
-                    raise _moved(spec, moved.path, image.pid)
+                    raise error
 
     async def _placements(self, file: MappedFile, spec: TriggerSpec) -> tuple[Placement, ...]:
         try:
@@ -83,17 +86,19 @@ class StartUp:
         pid, now = self._image.pid, time.monotonic()
         if reason:
             self._held_since = self._held_since or now
-            if not self._has_told and (self._was_launched or not _is_forked(pid)):
+            # A child that is on its way to an exec is not worth a line.
+            is_brief = not self._was_launched and _is_forked(pid) and now - self._held_since < 1
+            if not self._has_told and not is_brief:
                 self._has_told = True
                 log.warning("process %d: %s", pid, reason, extra={"pid": pid})
-            self.stop()
-            delay = min(max(_SOONEST_LOOK, (now - self._held_since) / 4), _LATEST_LOOK)
-            self._timer = asyncio.get_running_loop().call_later(delay, self._begin_look)
+            self._look_in(min(max(_SOONEST_LOOK, (now - self._held_since) / 4), _LATEST_LOOK))
         else:
             if self._has_told:
                 news = "process %d has started up; its probes were held back for %.2f s"
                 log.info(news, pid, now - self._held_since, extra={"pid": pid})
             self._held_since, self._has_told = 0, False
+            if any(each.moves_code for each in habits.values()):
+                self._look_in(START_UP_SECONDS)  # it may yet load a copy from its file
         return bool(reason)
 
     def _danger(self, file: MappedFile, habits: Habits) -> str:
@@ -128,6 +133,10 @@ class StartUp:
             return 0
         times = (each.time for each in image.files.regions if image.files.file_of(each) is file)
         return min(_program_age(image.pid), (time.monotonic_ns() - max(times, default=0)) / 1e9)
+
+    def _look_in(self, seconds: float) -> None:
+        self.stop()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._begin_look)
 
     def _begin_look(self) -> None:
         self._look = asyncio.create_task(self._look_again())

@@ -21,7 +21,7 @@ def build(source, *flags, compiler=None, name=None):
     compiler = compiler or COMPILERS[source.suffix]
     inputs = [source, *sorted(TARGETS.glob("*.h"))]
     key = repr((flags, compiler, [path.read_bytes() for path in inputs]))
-    program = ROOT / "build/targets" / hashlib.sha1(key.encode()).hexdigest()[:12]
+    program = (ROOT / "build/targets").resolve() / hashlib.sha1(key.encode()).hexdigest()[:12]
     program /= name or source.stem
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
