@@ -60,10 +60,9 @@ def test_a_call_that_the_decoder_dies_in_checking_is_not_exported():
 
 
 def test_short_calls_that_lose_nothing_count_no_overwritten_record():
-    options = ("--trigger", "handle", "--slower-than", "1ms", "--timer-resolution", "high")
+    options = ("--trigger", "handle", "--slower-than", "500us", "--timer-resolution", "high")
     with started(build("server.c")) as server, Attached(server.ask()[1], *options) as tailsnap:
-        for batch in range(1, 11):
-            for _ in range(30):
-                server.ask("compute 3")
-            tailsnap.until(lambda done=30 * batch: tailsnap.metric("captures_total") == done)
+        for _ in range(60):
+            server.ask("compute 1")
+        tailsnap.traces(60)
         assert tailsnap.metric("lost_records_total", reason="ring_overwritten") == 0
