@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..tree.events import Frame
 from .perf_script_branches import BranchLines
 from .perf_script_lines import numbered_lines, too_large
+from .perf_script_names import MAX_NAME, HashLines, NamedThread, as_written
 from .perf_script_syntax import (
     EVENT,
     SIDE_BAND,
@@ -62,7 +63,16 @@ class PerfScript:
 
 def read_perf_script(path: Path, progress: Callable[[int], None] | None = None) -> PerfScript:
     """`progress` is told how many bytes of the file have been read."""
-    reader, warnings = _Reader(), list[str]()
+    reader, warnings = _read(path, progress, frozenset())
+    if commented_out := reader.hashes.commented_out():
+        reader, warnings = _read(path, progress, commented_out)
+    return reader.finish(warnings)
+
+
+def _read(
+    path: Path, progress: Callable[[int], None] | None, commented_out: frozenset[NamedThread]
+) -> tuple["_Reader", list[str]]:
+    reader, warnings = _Reader(commented_out), list[str]()
     skipped = first_skipped = 0
     has_files = False
     for number, raw in numbered_lines(path, warnings, progress):
@@ -70,12 +80,11 @@ def read_perf_script(path: Path, progress: Callable[[int], None] | None = None) 
         has_files |= line.endswith(")")
         if not line:
             continue
-        # perf pads a thread's name on the left, which tells one such as "#1" from a comment.
-        if line.startswith("#") and (raw.startswith(("#", "\t")) or not line[1:2].isdigit()):
+        if line.startswith("#") and reader.hashes.is_comment(line, raw):
             reader.add_comment(line)
         elif has_files and not raw.endswith("\n") and _is_cut(line):
             warnings.append(f"{path} is cut short in line {number:,}, which was skipped")
-        elif not reader.add(line):
+        elif not reader.add(line, raw):
             skipped, first_skipped = skipped + 1, first_skipped or number
             if skipped > _PATIENCE and not reader.threads:
                 break
@@ -88,7 +97,7 @@ def read_perf_script(path: Path, progress: Callable[[int], None] | None = None) 
     if skipped:
         count = "1 line was" if skipped == 1 else f"{skipped:,} lines were"
         warnings.append(f"{path}: {count} not understood, the first being line {first_skipped:,}")
-    return reader.finish(warnings)
+    return reader, warnings
 
 
 def _is_cut(line: str) -> bool:
@@ -96,8 +105,10 @@ def _is_cut(line: str) -> bool:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.threads: dict[tuple[int, int], str] = {}
+    def __init__(self, commented_out: frozenset[NamedThread]) -> None:
+        self.threads: dict[tuple[int, int], tuple[str, str]] = {}  # its last name, and that line
+        self.hashes = HashLines(commented_out)
+        self._is_indented = False  # the stack being read
         self._names, self._branches = Names(), BranchLines()
         self._samples: list[Sample] = []
         self._stacks: dict[Stack, Stack] = {}  # so that equal stacks share their memory
@@ -107,11 +118,11 @@ class _Reader:
         self._away: dict[tuple[int, int], tuple[int, bool]] = {}  # since when; whether preempted
         self._lacks_pids = self._lacks_periods = self._has_losses = False
 
-    def add(self, line: str) -> bool:
+    def add(self, line: str, raw: str) -> bool:
         """Whether the line was understood."""
         if event := EVENT.fullmatch(line):
             self._end_sample()
-            return self._add_event(event)
+            return self._add_event(event, raw)
         if error := TRACE_ERROR.match(line):
             self._end_sample()
             key = self._key(error, with_pid=not self._lacks_pids)
@@ -120,6 +131,9 @@ class _Reader:
             )
             return True
         if self._event and (place := location(line)):
+            if self._chain and self._is_indented and len(line) < MAX_NAME and not raw[0].isspace():
+                return False  # the start of a name with a line break in it
+            self._is_indented = raw[0].isspace()
             if len(self._chain) == MAX_DEPTH:
                 raise too_large(f"{MAX_DEPTH:,} frames in one stack")
             self._chain.append(place)
@@ -142,7 +156,7 @@ class _Reader:
         snapshot = Snapshot(
             Mode.INTEL_PT if branches.threads else Mode.SAMPLING,
             CallgraphMode.FP,
-            threads=tuple(Thread(*key, name) for key, name in self.threads.items()),
+            threads=tuple(Thread(*key, as_written(*name)) for key, name in self.threads.items()),
             samples=sorted(self._samples, key=attrgetter("time")),
             waits=tuple(wait for wait in self._waits if (wait.pid, wait.tid) in self.threads),
         )
@@ -151,7 +165,7 @@ class _Reader:
     def _key(self, match: re.Match[str], with_pid: bool = True) -> tuple[int, int]:
         return int((with_pid and match["pid"]) or match["tid"]), int(match["tid"])
 
-    def _add_event(self, event: re.Match[str]) -> bool:
+    def _add_event(self, event: re.Match[str], raw: str) -> bool:
         key, rest = self._key(event), event["rest"]
         name = event_name(event["event"] or "")
         if record := SIDE_BAND.match(event["event"] or rest):
@@ -164,7 +178,8 @@ class _Reader:
                 return False
         else:
             self._event = event
-        self.threads[key] = (event["name"] or "").strip()
+        self.threads[key] = event["name"] or "", raw
+        self.hashes.note(event)
         return True
 
     def _add_side_band(self, record: re.Match[str], key: tuple[int, int], time: int) -> None:

@@ -1,8 +1,6 @@
 """The lines of `perf script` text, however the file was compressed, encoded or saved."""
 
-import codecs
 import gzip
-import io
 import os
 import re
 import zlib
@@ -10,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import InputError
+from ..text_files import as_text
 
 MAX_TEXT = 8 << 30
 MAX_LINE = 64 << 10
@@ -17,12 +16,6 @@ _PROGRESS_EVERY = 1 << 20
 _GZIP = b"\x1f\x8b"
 # The colours of `grep --color`, and the BOM of a file that was appended to another.
 _NOISE = re.compile(r"\x1b\[[\d;]*[mK]|\ufeff")
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def too_large(what: str) -> InputError:
@@ -42,7 +35,9 @@ def numbered_lines(
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_TEXT:
                 raise too_large(f"{MAX_TEXT >> 30} GB")
-            with _as_text(file) as text:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            # The kernel cuts a thread's name at 15 bytes, even within a character.
+            with as_text(stream, errors="backslashreplace") as text:
                 while line := text.readline(MAX_LINE + 1):
                     number, total = number + 1, total + len(line)
                     if len(line) > MAX_LINE:
@@ -61,12 +56,3 @@ def numbered_lines(
         warnings.append(f"{path} is damaged or cut short; read {number:,} lines of it")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-
-
-def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
-    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-    start = stream.peek(4)
-    for mark, encoding in _ENCODINGS:
-        if start.startswith(mark):
-            return io.TextIOWrapper(stream, encoding, errors="replace")
-    return io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")

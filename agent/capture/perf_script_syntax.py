@@ -13,7 +13,8 @@ from ..tree.events import Frame
 _TIME = r"(?P<seconds>\d{1,10})\.(?P<fraction>\d{1,9})"
 _FLAGS = re.ASCII | re.IGNORECASE
 EVENT = re.compile(
-    r"(?:(?P<name>.{1,64}?) )??(?:(?P<pid>-?\d{1,9})/)?(?P<tid>-?\d{1,9}) "
+    # A name may itself look like a thread and a time, so the longest that the kernel allows wins.
+    r"(?:(?P<name>.{1,15}|.{16,64}?) )?(?:(?P<pid>-?\d{1,9})/)?(?P<tid>-?\d{1,9}) "
     rf"(?:\[(?P<cpu>-?\d{{1,5}})\] )?(?:[KUHGMES]{{1,4}} )?{_TIME}: ?"
     r"(?:(?P<period>\d{1,19}) (?=\S+:(?: |$)))?(?:(?P<event>\S+):(?: |$))?(?P<rest>.*)",
     _FLAGS,

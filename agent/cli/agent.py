@@ -7,6 +7,7 @@ import click
 
 from ..daemon.daemon import Daemon
 from ..daemon.log import log_as_json
+from ..descriptors import TO_TRACE, require_descriptors
 
 
 @click.command("agent")
@@ -30,5 +31,6 @@ def command(config: Path, log_level: str) -> None:
     Processes are picked up as they start. SIGTERM detaches, flushes and exits.
     Try a configuration first with `tailsnap check`.
     """
+    require_descriptors(TO_TRACE)
     log_as_json(log_level)
     asyncio.run(Daemon(config).run())

@@ -8,7 +8,9 @@ import signal
 
 import click
 
+from ..descriptors import TO_TRACE, require_descriptors
 from ..errors import InputError
+from ..log_writer import log_in_background
 from ..targets import procfs
 from .help import HeadedCommand
 from .live import tracing
@@ -38,6 +40,8 @@ def command(options: TraceOptions, pids: tuple[str, ...]) -> None:
     words = [word for each in pids for word in re.split(r"[,\s]+", each) if word]
     if not words:
         raise InputError("--pid is empty", "Is the program running?")
+    require_descriptors(TO_TRACE)
+    log_in_background()
     asyncio.run(_trace(options, list(dict.fromkeys(map(_process, words)))))
 
 

@@ -16,7 +16,6 @@ from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ...exporters.outputs import ExportSettings, Outputs, check_settings
 from ...exporters.text import printable
-from ..binaries.local_files import LocalFiles
 from ..capture.perf_data.reader import read_perf_data
 from ..capture.perf_script import read_perf_script
 from ..capture.snapshot import Snapshot
@@ -27,10 +26,13 @@ from ..decode.pt.threads import PtThreads, track
 from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
 from ..decode.traces import Decoder
+from ..descriptors import TO_DECODE, require_descriptors
 from ..errors import InputError, TailsnapError
+from ..session.priority import raise_descriptor_limit
 from .help import HeadedCommand
 from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options
 from .progress import Progress
+from .recorded_files import RecordedFiles
 from .recording_file import locate
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ _PROBLEMS = {
     "pt_too_long": "Intel PT buffers with too many branches, of which the rest were dropped",
     "pt_no_time": "Intel PT buffers recorded without tsc, and so without times",
     "bad_time": "records skipped for their impossible times",
+    "wait_without_stack": "sleeps without a stack, shown in the calls sampled on both sides (which"
+    " joins two calls with only a sleep between; -e context-switches/period=1/ gives stacks)",
 }
 
 
@@ -96,10 +100,14 @@ def command(
       tailsnap decode perf.data --trigger handle --slower-than 10ms -o slow.jsonl
     """
     triggers = _function_names(specs, slower_than)
+    require_descriptors(TO_DECODE)
+    raise_descriptor_limit()
     export = replace(export, lossless=True, waterfall_to_stdout=True)
     check_settings(export)
     if any(each.exists() and file.exists() and each.samefile(file) for each in export.outputs):
         raise InputError(f"the output would overwrite {file}", "Name another file with --output.")
+    if export.waterfall and not sys.stdout:
+        raise InputError("standard output is closed", "Leave out the waterfall with --quiet.")
     gc.freeze()
     gc.set_threshold(1_000_000)  # samples make many objects and no cycles
     with ExitStack() as stack:
@@ -110,6 +118,7 @@ def command(
                 f"{file} holds no samples and no branches",
                 "Record for longer, for example: perf record --call-graph dwarf COMMAND",
             )
+        _check_durations(file, decoder, slower_than)
         _check_triggers(snapshot, decoder, triggers)
         resources = process_resources(snapshot)
         # Opened last, so that bad input leaves an earlier output as it was.
@@ -125,7 +134,8 @@ def command(
     if outputs.lost:
         raise TailsnapError("not every trace was exported", "Mend the output and decode again.")
     if not made:
-        logger.warning("no call of %s is slower than --slower-than", " or ".join(triggers))
+        verdict = "was seen" if slower_than is None else "is slower than --slower-than"
+        logger.warning("no call of %s %s", " or ".join(triggers), verdict)
 
 
 def _function_names(specs: Sequence[TriggerSpec], slower_than: int | None) -> list[str]:
@@ -143,7 +153,7 @@ def _function_names(specs: Sequence[TriggerSpec], slower_than: int | None) -> li
 def _read(
     stack: ExitStack, file: Path, symfs: Path | None, include_kernel: bool
 ) -> tuple[Snapshot, Decoder, Attributes]:
-    files = stack.enter_context(LocalFiles(symfs or Path("/")))
+    files = stack.enter_context(RecordedFiles(symfs or Path("/")))
     with Progress(sys.stderr, f"reading {printable(str(file))}") as progress:
         path, binary = locate(stack, file)
         try:
@@ -179,6 +189,18 @@ def _report(decoder: Decoder) -> None:
     for reason, count in sorted(decoder.errors.items()):
         problem = _PROBLEMS.get(reason, f"decode errors ({reason.replace('_', ' ')})")
         logger.warning("%s: %s", problem, f"{count:,}")
+
+
+def _check_durations(file: Path, decoder: Decoder, slower_than: int | None) -> None:
+    if not decoder.has_durations():
+        error = InputError(
+            f"{file} cannot give durations: it has no timed samples of cycles, cpu-clock or"
+            " task-clock, and no timed branches",
+            "Record with: perf record -T -e cpu-clock --call-graph dwarf COMMAND",
+        )
+        if slower_than is not None:
+            raise error
+        logger.warning("%s", error)
 
 
 def _check_triggers(snapshot: Snapshot, decoder: Decoder, triggers: Sequence[str]) -> None:

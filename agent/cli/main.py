@@ -4,11 +4,13 @@ import logging
 import os
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
 from ...exporters.errors import SettingsError
 from ...exporters.text import printable
+from ..descriptors import shortage_behind
 from ..errors import TailsnapError
 from .magic_trace import translate_arguments
 
@@ -49,15 +51,17 @@ def main() -> None:
     logging.getLogger("tailsnap").setLevel(logging.INFO)
     try:
         tailsnap.main(translate_arguments(sys.argv[1:], COMMANDS), prog_name="tailsnap")
-    except TailsnapError as error:
-        _fail(str(error), error.exit_status)
-    except SettingsError as error:
-        _fail(str(error), 2)
-    except OSError as error:
-        _fail(str(error), 1)
-    except Exception as error:
+    except Exception as raised:
+        error = shortage_behind(raised) or raised
+        if isinstance(error, TailsnapError):
+            _fail(str(error), error.exit_status)
+        if isinstance(error, SettingsError):
+            _fail(str(error), 2)
         if os.environ.get("TAILSNAP_TRACEBACK"):
             raise
+        if isinstance(error, OSError):
+            cause = f"{error.filename or 'a system call failed'}: {error.strerror or error}"
+            _fail(f"{cause}\n  TAILSNAP_TRACEBACK=1 shows what Tailsnap was doing.", 1)
         _fail(f"internal error: {error!r}\n  Set TAILSNAP_TRACEBACK=1 and report the output.", 1)
 
 
@@ -65,6 +69,9 @@ def _shown(message: str) -> str:
     return "tailsnap: " + "\n".join(map(printable, message.split("\n")))
 
 
-def _fail(message: str, status: int) -> None:
-    click.echo(_shown(message), err=True)
+def _fail(message: str, status: int) -> NoReturn:
+    # By way of the log, which keeps the order and does not wait for a stalled reader.
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(_Message())
+    logging.getLogger(__name__).error("%s", message)
     sys.exit(status)

@@ -11,8 +11,9 @@ from .address import parse_address
 from .annotation import AnnotationPolicy, read_policy
 from .callgraph_mode import parse_callgraph_mode
 from .consistency import consistent_capture
-from .document import MAX_BYTES, parse_document
+from .document import MAX_BYTES, MAX_TEXT, parse_document
 from .event_spec import EventSpec, parse_events
+from .one_line import one_line
 from .rule import RULE_KEYS, Rule, read_limits, read_match, read_trigger
 from .section import Section, Value, parse_boolean
 from .settings import (
@@ -168,6 +169,4 @@ def _export(section: Section) -> ExportSettings:
 
 
 def _parse_path(text: str) -> Path:
-    if not text.isprintable():
-        raise InputError(f'"{text}" is not a path', "Remove its control characters.")
-    return Path(os.path.expanduser(text))
+    return Path(os.path.expanduser(one_line(text, "the path", MAX_TEXT)))

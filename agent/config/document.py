@@ -4,7 +4,7 @@ Scalars stay text, for each setting's own parser: YAML's guesses would make the 
 boolean and the label `1.10` the number 1.1.
 """
 
-import codecs
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import yaml
 
 from ..errors import InputError
+from ..text_files import as_text
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -22,12 +23,6 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|seq|map)")
 _TYPOGRAPHIC_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d", "\u201e")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # What YAML forbids, and the separators that it would take for line ends.
 _UNREADABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
@@ -54,15 +49,13 @@ def parse_document(data: bytes, source: str) -> Node:
 
 
 def _decoded(data: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = as_text(io.BufferedReader(io.BytesIO(data))).read().lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = len((data[: error.start] + b".").splitlines())
+        line = len((error.object[: error.start] + b".").splitlines())
         raise InputError(
-            f"{source}:{line}: this is not {encoding.upper()} text", "Save the file as UTF-8."
+            f"{source}:{line}: this is not {error.encoding.upper()} text", "Save the file as UTF-8."
         ) from None
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     # To YAML, a tab is an error even on a line that holds nothing or only a comment.
     text = re.sub(r"(?m)^[ \t\xa0]+(?=#|$)", "", text)
     if odd := _UNREADABLE.search(text) or re.search(r"(?m)^[ -]*(?:\w+: ?)?\xa0", text):

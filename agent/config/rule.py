@@ -9,6 +9,7 @@ from .argument import Argument, parse_argument
 from .consistency import consistent_trigger
 from .duration import parse_duration, parse_positive_duration
 from .number import parse_count, parse_percentage
+from .one_line import one_line
 from .section import Section, Value
 from .settings import ExitProbe, Limits, Trigger, parse_exit_probe, parse_max_spans
 from .trigger_spec import parse_trigger_spec
@@ -110,11 +111,7 @@ def read_match(value: Value, keys: Collection[str] = MATCH_KEYS) -> Match:
 
 
 def parse_glob(text: str) -> str:
-    if len(text) > MAX_GLOB or not text.isprintable():
-        raise InputError(
-            "this is not a name or a glob", f"Keep to one line of {MAX_GLOB} characters."
-        )
-    return text
+    return one_line(text, "the name or glob", MAX_GLOB)
 
 
 def _parse_executable(text: str) -> str:
@@ -130,11 +127,7 @@ def _label(value: Value) -> str:
 
 
 def _parse_name(text: str) -> str:
-    if len(text) > MAX_NAME or not text.isprintable():
-        raise InputError(
-            "this cannot name a trigger", f"Keep to one line of {MAX_NAME} characters."
-        )
-    return text
+    return one_line(text, "the name", MAX_NAME)
 
 
 def _arguments(value: Value) -> tuple[Argument, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..errors import InputError
+from .one_line import one_line
 
 STOP_INDICATOR = "magic_trace_stop_indicator"
 MAX_SPEC_LENGTH = 4096
@@ -37,8 +38,7 @@ def parse_trigger_spec(text: str) -> TriggerSpec:
     text = text.strip()
     if text == ".":
         text = STOP_INDICATOR
-    if len(text) > MAX_SPEC_LENGTH:
-        raise InputError("the trigger is too long", f"Keep to {MAX_SPEC_LENGTH} characters.")
+    one_line(text, "this is not a trigger: it", MAX_SPEC_LENGTH)
     if text == "?":
         raise InputError("there is no interactive picker", "List triggers: tailsnap symbols BINARY")
 
@@ -47,7 +47,7 @@ def parse_trigger_spec(text: str) -> TriggerSpec:
     if prefix and prefix.lower() not in _KINDS:
         library = prefix
         prefix, rest = _split(rest)
-    if not rest or not text.isprintable():
+    if not rest:
         raise InputError(f'"{text}" is not a trigger', _FORMS)
 
     match prefix if prefix is None else prefix.lower():

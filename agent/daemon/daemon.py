@@ -13,6 +13,7 @@ from ...exporters.metrics import CONFIG_VALID, KUBERNETES_CONNECTED, Metrics
 from ..config.annotation import ANNOTATION
 from ..config.configuration import Configuration
 from ..config.settings import MAX_TRIGGERS
+from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
 from ..targets.node import blind_spots, in_cluster, node_name
 from ..targets.pod import Pods
@@ -65,7 +66,9 @@ class Daemon:
         self._metrics.set(CONFIG_VALID, 1)
         await self._apply(self._configuration)
         logger.info("started", extra={"triggers": len(self._configuration.rules)})
+        descriptors = DescriptorWatch()
         while not self._stopping:
+            descriptors.check()
             self._heartbeat = time.monotonic()
             self._wake.clear()
             if self._hung_up or await self._file.has_changed():
@@ -88,7 +91,7 @@ class Daemon:
     async def _reload(self) -> None:
         running = self._configuration
         try:
-            await self._apply(self._file.load())
+            await self._apply(await self._file.reload())
         except (TailsnapError, SettingsError, OSError) as error:
             logger.error("keeping the last good configuration: %s", error)
             self._metrics.set(CONFIG_VALID, 0)

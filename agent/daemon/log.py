@@ -5,6 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 from ...exporters.text import printable
+from ..log_writer import log_in_background
 
 _MAX_LENGTH = 4096
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -38,9 +39,6 @@ def _plain(value: object) -> object:
 
 
 def log_as_json(level: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter())
+    log_in_background(JsonFormatter())
     # Libraries stay at warnings: below that, HTTP clients log headers, tokens among them.
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("tailsnap").setLevel(level.upper())
-    logging.captureWarnings(True)

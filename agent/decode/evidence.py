@@ -1,6 +1,6 @@
 """What was seen of each thread, with every stack reduced to a path as it is read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..capture.snapshot import Sample, Snapshot, Wait
 from .paths import Path
 from .stacks import StackReader
+from .wait_places import inferred_place, sampled_place
 
 ThreadKey = tuple[int, int]  # pid, tid
 
@@ -72,7 +73,23 @@ def gather(
         evidence.ticks.sort(key=attrgetter("time"))
         evidence.counts.sort(key=attrgetter("time"))
         _fill_in_periods(evidence.ticks)
+        if not owner:
+            _place_waits(evidence, stacks.errors)
     return dict(threads)
+
+
+def _place_waits(evidence: Evidence, errors: Counter[str]) -> None:
+    """A wait outside every call would cut in two the call that it is in."""
+    since = 0
+    for index, (wait, path) in enumerate(evidence.waits):
+        if path is None:
+            path = sampled_place(wait, since, evidence.counts)
+        if path is None:
+            path = inferred_place(wait, evidence.ticks)
+            if path and wait.woken > wait.start:  # a preemption strikes where the thread ran
+                errors["wait_without_stack"] += 1
+        evidence.waits[index] = LocatedWait(wait, path)
+        since = wait.end
 
 
 def _fill_in_periods(ticks: list[Sighting]) -> None:

@@ -64,7 +64,7 @@ def _nearest_ticks(run: Run, hiccup: int) -> Iterator[Stretch]:
     ticks, intervals = run.ticks, run.intervals()
     lead = _edge_share(intervals[0], ticks[0])
     if lead < intervals[0]:
-        yield _untraced(intervals[0] - lead)
+        yield _untraced(intervals[0] - lead, _beside(run.before, ticks[0].path))
     for tick, following, interval in zip(ticks, [*ticks[1:], None], intervals[1:], strict=True):
         if not following:
             trail, next_lead = _edge_share(interval, tick), 0
@@ -75,6 +75,8 @@ def _nearest_ticks(run: Run, hiccup: int) -> Iterator[Stretch]:
         yield Stretch(lead + trail, tick.path, ticks=1)
         if unseen := interval - trail - next_lead:
             beyond = following.path if following and unseen <= hiccup * tick.period else ()
+            if not following:
+                beyond = _beside(run.after, tick.path)
             yield _untraced(unseen, shared_prefix(tick.path, beyond))
         lead = next_lead
 
@@ -93,7 +95,15 @@ def _without_ticks(run: Run, bursts: "_Bursts") -> Stretch:
             return Stretch(run.on_cpu, pause.path)
     if run.on_cpu <= BRIEF and any(pause and pause.wait for pause in pauses):
         return Stretch(run.on_cpu, shared_prefix(*_surroundings(run)))
-    return _untraced(run.on_cpu)
+    before, after = _surroundings(run)
+    return _untraced(
+        run.on_cpu, shared_prefix(_beside(run.before, after), _beside(run.after, before))
+    )
+
+
+def _beside(pause: Pause | None, path: Path) -> Path:
+    """A wait without a stack was placed by the ticks around it, and so is the time up to them."""
+    return shared_prefix(pause.path, path) if pause and pause.wait and not pause.wait.stack else ()
 
 
 def _surroundings(run: Run) -> tuple[Path, Path]:

@@ -84,6 +84,17 @@ class Decoder:
     def is_empty(self) -> bool:
         return not (self._snapshot.call or self._evidence or self._exact)
 
+    def has_durations(self) -> bool:
+        """Whether anything measures time: a counter's samples do not, nor any without times."""
+        if self._snapshot.call or self._exact:
+            return bool(self._snapshot.call) or any(
+                calls.events[-2] > calls.events[0] for calls in self._exact.values()
+            )
+        return any(
+            any(tick.time for tick in each.ticks) or any(wait.end for wait, _ in each.waits)
+            for each in self._evidence.values()
+        )
+
     def function_names(self) -> set[str]:
         tables = self._stacks.index.frames, *(calls.frames for calls in self._exact.values())
         return {frame.name for frames in tables for frame in frames}

@@ -16,6 +16,7 @@ import msgspec
 
 from ...exporters.text import printable
 from ..binaries.files import Files
+from ..descriptors import shortage_behind
 from ..errors import InputError, TailsnapError
 from .wire import Failure, FileRequest, Reply, Request, Result, receive, send
 
@@ -71,8 +72,10 @@ class Worker:
             self._stop()
             cause = f"the worker did not finish within {seconds:.0f} s"
             raise TailsnapError(cause, reason="worker_timeout") from None
-        except (EOFError, OSError, ValueError, msgspec.MsgspecError):
+        except (EOFError, OSError, ValueError, msgspec.MsgspecError) as error:
             status = self._stop()
+            if shortage := shortage_behind(error):
+                raise shortage from None
             cause = f"the worker died (exit status {status})"
             raise TailsnapError(cause, reason="worker_died") from None
         kind = InputError if reply.is_input_error else TailsnapError

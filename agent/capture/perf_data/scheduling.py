@@ -8,7 +8,7 @@ from .container import too_large
 from .format import IDS, Misc, Record
 from .samples import MAX_SAMPLES, SampleStore
 
-_SWITCH_EVENTS = ("context-switches", "sched:sched_switch")
+SWITCH_EVENTS = ("context-switches", "sched:sched_switch")
 
 
 class _Step(IntEnum):
@@ -54,7 +54,7 @@ class Scheduling:
     def waits(self, pids: Collection[int], store: SampleStore) -> Iterator[Wait]:
         """These records tell of no wake-ups, so a blocked thread is blocked until it runs."""
         numbers = range(len(store.times) if self._steps else 0)
-        of_switches = [n for n in numbers if store.event(n).counter in _SWITCH_EVENTS]
+        of_switches = [n for n in numbers if store.event(n).counter in SWITCH_EVENTS]
         samples = iter(store.in_order(of_switches))
         upcoming = next(samples, None)
         latest: dict[int, Stack] = {}  # by tid: the stack of the switch in progress
