@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 
+from ..exporters.metrics import DROPPED_LOG_LINES, Metrics
 from ..exporters.trace_file import write_all
 from .descriptors import shortage_behind
 
@@ -121,5 +122,8 @@ def flush_log() -> None:
         handler.flush()
 
 
-def dropped_lines() -> int:
-    return sum(each.dropped for each in logging.getLogger().handlers if isinstance(each, LogWriter))
+def publish_dropped_lines(metrics: Metrics) -> None:
+    writers = [each for each in logging.getLogger().handlers if isinstance(each, LogWriter)]
+    metrics.before_collect(
+        lambda: metrics.set(DROPPED_LOG_LINES, sum(writer.dropped for writer in writers))
+    )

@@ -72,6 +72,8 @@ RING_BYTES = _define("gauge", "ring_bytes", "",
     "Kernel memory held by the recording rings.")
 CONFIG_VALID = _define("gauge", "config_valid", "",
     "0 when the configuration file was refused and an earlier one is still in force.")
+DROPPED_LOG_LINES = _define("counter", "dropped_log_lines_total", "",
+    "Log lines that were dropped because standard error was stalled or could not be written.")
 KUBERNETES_CONNECTED = _define("gauge", "kubernetes_connected", "",
     "1 while the watch of this node's pods is up.")
 EXPORT_ERRORS = _define("counter", "export_errors_total", "output reason",

@@ -9,7 +9,7 @@ import signal
 import click
 
 from ..descriptors import TO_TRACE, require_descriptors
-from ..errors import InputError
+from ..errors import InputError, TailsnapError
 from ..log_writer import log_in_background
 from ..targets import procfs
 from .help import HeadedCommand
@@ -70,3 +70,5 @@ async def _trace(options: TraceOptions, pids: list[int]) -> None:
         session.check([await session.family.add(pid, quietly=True) for pid in pids])
         log.info("attached to %s; Ctrl-C ends the trace", ", ".join(map(str, pids)))
         await session.wait(session.family.all_gone.wait())
+    if session.has_lost_traces:
+        raise TailsnapError("not every trace was decoded and exported", "The lines above say why.")

@@ -9,7 +9,9 @@ from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.outputs import Outputs
 from ..capture.tracking.steps import Loss
+from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
+from ..log_writer import publish_dropped_lines
 from ..session.family import Family
 from ..session.image import NOT_LOADED
 from ..session.tracer import Tracer
@@ -29,6 +31,7 @@ class Session:
         self.family = Family(tracer, [trigger.name for trigger in options.triggers])
         self.interrupted = asyncio.Event()
         self.ready = False
+        self.has_lost_traces = False  # known once it has ended
         self._duration = options.duration
 
     def check(self, failures: Iterable[Mapping[str, TailsnapError]]) -> None:
@@ -43,16 +46,24 @@ class Session:
     async def wait(self, *others: Awaitable[object]) -> None:
         """Until Ctrl-C, --count, --duration or one of `others`."""
         stops = (self.interrupted.wait(), self.tracer.reports.enough.wait(), *others)
-        tasks = [asyncio.ensure_future(stop) for stop in stops]
+        tasks = [asyncio.ensure_future(stop) for stop in (*stops, _watch_descriptors())]
         timeout = self._duration / 1e9 if self._duration else None
         await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
 
 
+async def _watch_descriptors() -> None:
+    watch = DescriptorWatch()
+    while True:
+        watch.check()
+        await asyncio.sleep(1)
+
+
 @asynccontextmanager
 async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
     metrics = Metrics()
+    publish_dropped_lines(metrics)
     with ExitStack() as stack:
         outputs = stack.enter_context(Outputs(options.export, metrics))
         async with Tracer(
@@ -77,6 +88,13 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
                 yield session
             finally:
                 session.family.stop()
+    session.has_lost_traces = bool(
+        outputs.lost
+        or tracer.reports.has_failed
+        or metrics.value(catalogue.CAPTURES, outcome="queue_full")
+        or metrics.value(catalogue.CAPTURES, outcome="decode_failed")
+        or metrics.value(catalogue.LOST_RECORDS, reason=Loss.SECOND_REPORT)
+    )
     for trigger in options.triggers:
         _summarise(trigger.name, metrics, timed=trigger.slower_than is not None)
     for reason, what in _OUTSIDE_THE_LEDGER.items():

@@ -15,6 +15,7 @@ from ..config.configuration import Configuration
 from ..config.settings import MAX_TRIGGERS
 from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
+from ..log_writer import publish_dropped_lines
 from ..targets.node import blind_spots, in_cluster, node_name
 from ..targets.pod import Pods
 from ..targets.pod_rules import Request, weigh_requests
@@ -32,6 +33,7 @@ class Daemon:
         self._file = ConfigurationFile(path)
         self._configuration = self._file.load()
         self._metrics = Metrics()
+        publish_dropped_lines(self._metrics)
         self._pods = Pods()
         self._requests: dict[str, Request] = {}
         self._names: set[str] = set()

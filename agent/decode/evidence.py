@@ -1,8 +1,8 @@
 """What was seen of each thread, with every stack reduced to a path as it is read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import attrgetter
 from statistics import median_low
@@ -41,6 +41,16 @@ class Evidence:
     ticks: list[Sighting] = field(default_factory=list)
     counts: list[Sighting] = field(default_factory=list)
     waits: list[LocatedWait] = field(default_factory=list)
+    inferred: list[int] = field(default_factory=list)  # the sleeps whose paths are a guess
+
+    def with_guesses_cut_at(self, frames: Collection[int]) -> "Evidence":
+        """A guessed sleep stays in those calls, but is blamed on nothing that they call."""
+        waits = list(self.waits)
+        for index in self.inferred:
+            wait, path = waits[index].wait, waits[index].path or ()
+            depth = max((at for at, frame in enumerate(path, 1) if frame in frames), default=0)
+            waits[index] = LocatedWait(wait, path[:depth])
+        return replace(self, waits=waits)
 
     def bounds(self) -> list[int]:
         """Times that include the first and the last."""
@@ -88,6 +98,7 @@ def _place_waits(evidence: Evidence, errors: Counter[str]) -> None:
             path = inferred_place(wait, evidence.ticks)
             if path and wait.woken > wait.start:  # a preemption strikes where the thread ran
                 errors["wait_without_stack"] += 1
+                evidence.inferred.append(index)
         evidence.waits[index] = LocatedWait(wait, path)
         since = wait.end
 

@@ -16,6 +16,7 @@ from ..tree.events import CallEvents
 from ..tree.folding import FrameTable
 from .assembly import MAX_CALLERS, assemble, code_attributes
 from .evidence import Evidence, ThreadKey, gather
+from .function_names import names_function
 from .history import History, call_history, thread_history
 from .pt.threads import PtThreads, decode_pt
 from .root_span import thread_call
@@ -99,7 +100,7 @@ class Decoder:
         tables = self._stacks.index.frames, *(calls.frames for calls in self._exact.values())
         return {frame.name for frames in tables for frame in frames}
 
-    def histories(self) -> Iterator[tuple[Thread, History]]:
+    def histories(self, triggers: Sequence[str] = ()) -> Iterator[tuple[Thread, History]]:
         snapshot, index = self._snapshot, self._stacks.index
         if call := snapshot.call:
             key = call.thread.pid, call.thread.tid
@@ -107,8 +108,15 @@ class Decoder:
             yield call.thread, call_history(snapshot, call, evidence, self._exact.get(key), index)
             return
         threads = {(thread.pid, thread.tid): thread for thread in snapshot.threads}
+        wanted = {
+            number
+            for number, frame in enumerate(index.frames)
+            if any(names_function(trigger, frame.name) for trigger in triggers)
+        }
         for key in sorted(self._evidence.keys() | self._exact.keys()):
             evidence = self._evidence.get(key, Evidence())
+            if triggers:
+                evidence = evidence.with_guesses_cut_at(wanted)
             history = thread_history(snapshot, evidence, self._exact.get(key), index)
             yield threads.get(key) or Thread(*key, ""), history
 
@@ -122,7 +130,7 @@ class Decoder:
         elif triggers:
             found = [
                 self._trigger_traces(thread, history, trigger, slower_than, max_spans)
-                for thread, history in self.histories()
+                for thread, history in self.histories(triggers)
                 for trigger in triggers
             ]
             yield from heapq.merge(*found, key=lambda each: each[1].root.start)

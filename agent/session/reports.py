@@ -62,6 +62,7 @@ class Reports:
         before_decode: Callable[[], object],
     ) -> None:
         self.enough = asyncio.Event()  # --count is reached
+        self.has_failed = False  # to queue or decode a report, even one outside the ledger
         self._ledger = ledger
         self._worker = worker
         self._choice = choice
@@ -76,6 +77,7 @@ class Reports:
     def add(self, report: Report, collected: Collected) -> None:
         if self._ledger.on(events.Collected(report, collected.capture.size)):
             log.warning("the decoder is too far behind, and a process's snapshot is dropped")
+            self.has_failed = True
             return
         self._collected[report] = collected
         collected.files.retain()
@@ -111,9 +113,11 @@ class Reports:
             decoded, failed = await self._worker.in_thread(
                 lambda: self._decode(snapshot, collected)
             )
+            self.has_failed |= failed
             self._export(report, collected, decoded, failed)
         except Exception as error:
             log.error("internal error, and a trace is lost: %r", error)
+            self.has_failed = True
             self._ledger.on(events.Failed(report))
 
     async def _snapshot(self, collected: Collected) -> tuple[Snapshot, int]:

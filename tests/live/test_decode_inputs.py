@@ -57,6 +57,7 @@ def test_a_sleep_without_a_stack_does_not_split_its_call(tmp_path):
         assert [trace.resource["process.pid"] for trace in traces] == list(calls)
         for trace in traces:
             assert sum(span.duration for span in trace.find("[blocked]")) >= 19 * MS
+            assert not trace.find("spin", "[blocked]")
         assert log.count("sleeps without a stack") == 1
 
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support.daemon import THRESHOLD, Agent, Puppet, until
+from support.live import Attached
 from support.otlp import read_traces
 from support.programs import TAILSNAP
 
@@ -74,3 +75,17 @@ def test_a_low_limit_on_descriptors_is_named(agent, limit):
     assert (result.returncode, result.stdout) == (1, "")
     assert f"the limit on open files is {limit}" in result.stderr
     assert "ulimit -n" in result.stderr
+
+
+def test_attach_fails_when_an_output_loses_a_trace(agent):
+    puppet = agent.puppet()
+    (full := agent.directory / "full.jsonl").symlink_to("/dev/full")
+    with Attached(
+        puppet.pid, "--trigger", "handle", "--slower-than", THRESHOLD, "-o", full
+    ) as tool:
+        puppet.slow()
+        tool.until(lambda: tool.metric("captures_total", outcome="export_failed"))
+        assert "tailsnap_dropped_log_lines_total" in {each.name for each in tool.metrics()}
+        tool.process.terminate()
+        assert tool.process.wait(60) == 1
+        assert "not every trace" in tool.log()

@@ -1,6 +1,7 @@
 /* For each argument, a process of that name makes one call of `handle` that sleeps within. */
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@
 static long long now(clockid_t clock)
 {
     struct timespec time;
-    clock_gettime(clock, &time);
+    syscall(SYS_clock_gettime, clock, &time); /* perf cannot always unwind from the vDSO */
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
