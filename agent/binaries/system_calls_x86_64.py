@@ -28,7 +28,7 @@ _IMMEDIATES = (
     *(OpKind.IMMEDIATE8, OpKind.IMMEDIATE8TO32, OpKind.IMMEDIATE8TO64),
     *(OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64),
 )
-_SHIFTS_ARGUMENTS = (b"\x48\x89\xf8", b"\x48\x89\xf7")  # mov %rdi, %rax; mov %rsi, %rdi
+_SHIFTS_ARGUMENTS = (b"\x48\x89\xf8", b"\x4d\x89\xc2")  # mov %rdi, %rax; mov %r8, %r10
 _CALL = re.compile(rb"\xe8(?=(...[\0\xff]))", re.DOTALL)
 _THROUGH_SLOT = re.compile(rb"\xff[\x15\x25](?=(....))", re.DOTALL)
 
@@ -111,7 +111,7 @@ def _inline(elf: Elf) -> Iterator[tuple[int, bool]]:
     for address, code in _code(elf):
         for match in islice(re.finditer(rb"\x0f\x05", code), 1 << 16):
             before = bytes(code[max(0, match.start() - _LOOK_BACK) : match.start()])
-            is_generic = all(move in before[-64:] for move in _SHIFTS_ARGUMENTS)
+            is_generic = all(move in before for move in _SHIFTS_ARGUMENTS)
             if is_generic or any(load in before for load in loads):
                 yield address + match.start(), is_generic
 
