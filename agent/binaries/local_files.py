@@ -36,6 +36,7 @@ class LocalFiles:
             cause = f"cannot open the directory {root}: {error.strerror}"
             raise InputError(cause, "Check its name and permissions.") from None
         self._is_host = os.path.samestat(os.fstat(self._root), os.stat("/"))
+        self._mounts = ""  # names the mount namespace
         self._process: int | None = None
         self._inner_pid: int | None = None
 
@@ -45,6 +46,7 @@ class LocalFiles:
         process = os.open(f"/proc/{pid}", os.O_PATH | os.O_DIRECTORY)
         try:
             status = Path(f"/proc/self/fd/{process}/status").read_bytes()
+            mounts = os.readlink("ns/mnt", dir_fd=process)
             root = os.open("root", os.O_PATH | os.O_DIRECTORY, dir_fd=process)
         except OSError:
             os.close(process)
@@ -52,6 +54,7 @@ class LocalFiles:
         files = cls.__new__(cls)
         inner = re.search(rb"^NSpid:.*\b(\d+)$", status, re.MULTILINE)
         files._root, files._process, files._is_host = root, process, False
+        files._mounts = mounts
         files._inner_pid = int(inner[1]) if inner else pid
         return files
 
@@ -60,6 +63,10 @@ class LocalFiles:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def queue_for(self, path: str) -> object:
+        """In `file_threads`. Which mounts a path crosses is not known until it is followed."""
+        return self._mounts, os.path.dirname(path)
 
     def close(self) -> None:
         for fd in (self._root, self._process):
@@ -139,10 +146,9 @@ def _warn_of_old_kernel() -> None:
 def _reopen(handle: int) -> int | None:
     """Trades an O_PATH descriptor for a readable one. Opening a device could already act on it."""
     try:
-        statfs = (ctypes.c_long * 16)()
-        if not stat.S_ISREG(os.fstat(handle).st_mode) or _libc.fstatfs(handle, statfs):
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
             return None
-        if statfs[0] in _KERNEL_FILE_SYSTEMS:
+        if file_system_type(handle) in _KERNEL_FILE_SYSTEMS:
             return None
         # Without O_NONBLOCK, the holder of a lease could stall the open.
         return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
@@ -150,6 +156,13 @@ def _reopen(handle: int) -> int | None:
         return None
     finally:
         os.close(handle)
+
+
+def file_system_type(fd: int) -> int:
+    statfs = (ctypes.c_long * 16)()
+    if _libc.fstatfs(fd, statfs):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(statfs[0])
 
 
 def _elf_only(fd: int | None) -> int | None:

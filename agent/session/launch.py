@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..errors import InputError
+from ..targets import loader
 from .image import Image
 from .planner import Planner
 
@@ -46,7 +47,11 @@ class HeldChild:
     """
 
     def __init__(self, path: str, arguments: Sequence[str]) -> None:
-        self.path = path
+        self.path = self.program = path
+        self._loader: list[str] = []  # with its options, when it is what starts the program
+        if loader.is_loader(path) and (index := loader.program_index(arguments)):
+            self._loader = [path, *arguments[1:index]]
+            self.program = os.path.abspath(arguments[index])
         gate, self._gate = os.pipe()
         self._errors, errors = os.pipe()
         self.pid = os.fork()
@@ -58,12 +63,13 @@ class HeldChild:
 
     async def files(self, planner: Planner) -> list[str]:
         """The executable, then the libraries that its own loader says it will map."""
-        with Image(self.pid, [self.path]) as image:
+        with Image(self.pid, [self.program]) as image:
+            await image.refresh()
             loaders = [await planner.interpreter(image.files, file) for file in image.loaded]
-        paths = [self.path]
+        paths = [self.program]
         if any(loaders):
             with suppress(OSError, subprocess.TimeoutExpired):
-                command = [loaders[0], "--list", self.path]
+                command = [*(self._loader or loaders[:1]), "--list", self.program]
                 listing = subprocess.run(command, capture_output=True, timeout=10, check=False)
                 paths += _LIBRARY.findall(os.fsdecode(listing.stdout))
         return [os.path.realpath(path) for path in paths]

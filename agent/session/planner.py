@@ -5,11 +5,14 @@ from collections import OrderedDict
 from typing import Self, TypeVar, cast
 
 from ...exporters.text import printable
+from ..binaries import file_threads
+from ..binaries.file_threads import MountHangingError
 from ..binaries.plan import Plan, RuntimeSites, Site
 from ..capture.regions import MappedFile, ProcessFiles
 from ..config.trigger_spec import TriggerSpec
 from ..errors import TailsnapError
 from ..sandbox.worker import Worker
+from ..triggers.leases import being_written
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -49,7 +52,8 @@ class Planner:
     async def _ask(
         self, job: str, returns: type[T], files: ProcessFiles, file: MappedFile, *arguments: object
     ) -> T:
-        path = files.paths[file]
+        if (path := files.paths.get(file)) is None or file.outdated:
+            raise being_written(path or "a file")
         key = (job, file.key, path, *arguments)
 
         def ask() -> object:
@@ -61,6 +65,8 @@ class Planner:
             except TailsnapError as error:
                 return error
 
+        if key not in self._answers and file_threads.is_hanging(file.queue):
+            raise MountHangingError(path)
         answer = self._answers[key] if key in self._answers else await self._worker.in_thread(ask)
         # A death may not be this file's doing. A hang is, and must not be sat through twice.
         if not (isinstance(answer, TailsnapError) and answer.reason == "worker_died"):

@@ -12,6 +12,9 @@ from .history import History
 from .threads import ThreadHardware
 from .watch import Watch
 
+_CHECK_SECONDS = 0.5
+_CHECKED_A_SECOND = 100
+
 
 class Processes:
     def __init__(
@@ -38,12 +41,21 @@ class Processes:
 
     def __enter__(self) -> Self:
         self._listen()
+        self._check()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._loop.remove_reader(self._sideband.fd)
+        self._checking.cancel()
         if self._timer:
             self._timer.cancel()
+
+    def _check(self) -> None:
+        """No event tells that a file was unmapped, that its writer is done, or that it answers."""
+        seconds = max(_CHECK_SECONDS, len(self._watches) / _CHECKED_A_SECOND)
+        self._checking = self._loop.call_later(seconds, self._check)
+        for watch in [watch for watch in self._watches.values() if watch.is_behind()]:
+            self.on_new_file(watch)
 
     def _listen(self) -> None:
         # Adding the reader can use up a wake-up, so look once more afterwards.

@@ -17,6 +17,7 @@ async def survey(pid: int, trigger: Trigger, planner: Planner | None = None) -> 
         cause = f"cannot inspect process {pid}: {error.strerror}"
         raise TailsnapError(cause, "Run it again with sudo.", reason="no_process") from None
     with image:
+        await image.refresh()
         found = await image.find(planner, trigger.spec)
         for spec in trigger.until:
             await image.find(planner, spec)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from ctypes import c_uint32, c_uint64
@@ -12,12 +13,15 @@ from ...bpf.programs import Programs
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
+from ..binaries.file_threads import HANGING
 from ..binaries.plan import RuntimeSites
 from ..capture.regions import MappedFile
+from ..capture.snapshot import Region
 from ..config.settings import ExitProbe
 from ..errors import TailsnapError
 from ..triggers.arguments import OperandTable
 from ..triggers.attachment import MAX_RETURN_ADDRESSES, Attachment, Placed
+from ..triggers.leases import BEING_WRITTEN
 from ..triggers.overdue import return_program, why_not_overdue
 from ..triggers.probes import ProbeSet, ProbeThread
 from ..triggers.runtime import runtime_probes
@@ -27,6 +31,10 @@ from .planner import Planner
 from .start_up import StartUp
 
 log = logging.getLogger(__name__)
+
+_REMEMBERED = 4096
+_PASSING = (BEING_WRITTEN, HANGING)
+_ALWAYS_TOLD = (*_PASSING, "code_differs")  # these do not come of lacking the function
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,13 +67,17 @@ class Watch:
         self._probing = probing
         self._runtime = self._probe_set()
         self._dropped: list[Attachment] = []
+        self._runtime_files: set[MappedFile] = set()
+        self._runtime_waits = False  # for a writer or a mount
+        self._names: OrderedDict[tuple[Slot, MappedFile, int], str] = OrderedDict()  # by entry
+        self._return_keys: list[tuple[layout.ReturnKey, Region]] = []  # told to the kernel
         self._lock = asyncio.Lock()
         probing.programs.probe_hits[self.runtime_key] = layout.Hits()
         if image.awaits_exec:
             probing.programs.held_child[c_uint32(0)] = c_uint32(self.pid)
 
     def _probe_set(self) -> ProbeSet:
-        return ProbeSet(self._probing.thread, self.pid, self.image.is_running)
+        return ProbeSet(self._probing.thread, self.image)
 
     def choose(self, slots: Collection[Slot]) -> None:
         """Triggers that are left out stop at once. The others start with `reconcile`."""
@@ -82,6 +94,8 @@ class Watch:
     async def reconcile(self, *, quietly: bool = False) -> None:
         """`quietly` is for a process that was not asked for, and may well lack the function."""
         async with self._lock:
+            if not self.ended:
+                await self.image.refresh()
             for slot, attachment in list(self.attachments.items()):
                 if self.ended or not self.image.is_running():
                     break
@@ -91,10 +105,48 @@ class Watch:
                     self.failures.pop(slot.trigger.name, None)
                 except TailsnapError as error:
                     self._failed(slot, error, quietly and not was_awaited)
+                    await self._leave_gone_files(attachment)
             if not self.ended:
                 await self._place_runtime(list(self.image.loaded))
+                self.image.release_unused(self._probed())
             while self._dropped:
                 self._dropped.pop().clear()
+
+    def is_behind(self) -> bool:
+        """Whether `reconcile` has something to do that no event will ask for."""
+        if self.ended or self._lock.locked():
+            return False
+        waits = self._runtime_waits or any(e.reason in _PASSING for e in self.failures.values())
+        return waits or self.image.has_news_of(self._probed())
+
+    def _probed(self) -> set[MappedFile]:
+        files = set(self._runtime_files)
+        for attachment in self.attachments.values():
+            files.update(placed.file for placed in (*attachment.starts, *attachment.ends))
+            files.update(file for file, _ in attachment.return_addresses)
+        return files
+
+    def _forget_gone_files(self, attachment: Attachment) -> None:
+        holds, files = self.image.holds, self.image.files
+        attachment.starts = [placed for placed in attachment.starts if holds(placed.file)]
+        attachment.ends = [placed for placed in attachment.ends if holds(placed.file)]
+        learnt = attachment.return_addresses
+        attachment.return_addresses = [(file, site) for file, site in learnt if holds(file)]
+        told, self._return_keys = self._return_keys, []
+        for key, region in told:
+            if files.region_at(key.address) == region and files.file_of(region) in self.image.loaded:
+                self._return_keys.append((key, region))
+            else:
+                self._probing.programs.return_probes.discard(key)
+
+    async def _leave_gone_files(self, attachment: Attachment) -> None:
+        """After a failure to place it anew."""
+        self._forget_gone_files(attachment)
+        if attachment.slot.trigger.until and not attachment.ends:
+            attachment.starts = []
+        if attachment.since:
+            with suppress(TailsnapError):
+                await attachment.apply()
 
     async def _place(self, attachment: Attachment) -> None:
         trigger, planner = attachment.slot.trigger, self._probing.planner
@@ -102,7 +154,14 @@ class Watch:
         await self.start_up.refuse_moved(attachment)
         starts = await self.image.find(planner, trigger.spec)
         ends = [end for spec in trigger.until for end in await self.image.find(planner, spec)]
-        attachment.starts, attachment.ends = _kept(attachment.starts, starts), ends
+        self._forget_gone_files(attachment)
+        attachment.starts, attachment.ends = starts, ends
+        for start in starts:
+            entry = (attachment.slot, start.file, start.placement.entry.offset)
+            self._names[entry] = start.placement.name
+            self._names.move_to_end(entry)
+        while len(self._names) > _REMEMBERED:
+            self._names.popitem(last=False)
         attachment.held = await self.start_up.holds_probes(each.file for each in (*starts, *ends))
         if is_new and trigger.exit_probe is ExitProbe.OVERDUE:
             if not (reason := why_not_overdue(attachment)):
@@ -134,10 +193,16 @@ class Watch:
             with suppress(TailsnapError):  # a broken library must not stop the tracing of the rest
                 sites[file] = await self._probing.planner.runtime(self.image.files, file)
         go = [attachment.is_go for attachment in timed]
+        probes = list(runtime_probes(sites, native=not all(go), go=any(go)))
+        self._runtime_files = {probe.file for probe in probes}
+        waited, self._runtime_waits = self._runtime_waits, False
         try:
-            await self._runtime.become(runtime_probes(sites, native=not all(go), go=any(go)))
+            await self._runtime.become(probes)
         except TailsnapError as error:
-            log.warning("process %d: unwinding may go unseen: %s", self.pid, error.cause)
+            self._runtime_waits = error.reason in _PASSING
+            self._runtime.keep_only(self._runtime_files)
+            if not waited:
+                log.warning("process %d: unwinding may go unseen: %s", self.pid, error.cause)
 
     def _failed(self, slot: Slot, error: TailsnapError, quietly: bool) -> None:
         name = slot.trigger.name
@@ -145,7 +210,8 @@ class Watch:
         if slot not in self.attachments or (known and known.reason == error.reason):
             return
         self.failures[name] = error
-        if (known or not quietly) and self.image.is_running():
+        is_news = known or not quietly or error.reason in _ALWAYS_TOLD
+        if is_news and self.image.is_running():
             self._probing.metrics.add(catalogue.ATTACH_ERRORS, trigger=name, reason=error.reason)
             fields = {"trigger": name, "pid": self.pid, "attach_error": error.reason}
             log.warning("%s is not attached to %d: %s", name, self.pid, error, extra=fields)
@@ -172,20 +238,24 @@ class Watch:
                     await attachment.apply()
                 except TailsnapError:
                     attachment.return_addresses.pop()
-                    await attachment.apply()
+                    with suppress(TailsnapError):
+                        await attachment.apply()
                     return
             self._probing.programs.return_probes[key] = c_uint64(attachment.since + 1)
+            self._return_keys.append((key, region))
+            if len(self._return_keys) > _REMEMBERED:
+                self._probing.programs.return_probes.discard(self._return_keys.pop(0)[0])
 
     def function_at(self, attachment: Attachment, address: int, when: int) -> str:
         """The name of the placement whose entry is at `address`."""
         files = self.image.files
         for region in reversed(files.regions):
             if region.start <= address < region.end and region.time <= when:
-                place = (files.file_of(region), address - region.start + region.offset)
-                for start in attachment.starts:
-                    if (start.file, start.placement.entry.offset) == place:
-                        return start.placement.name
-        return attachment.starts[0].placement.name
+                file, offset = files.file_of(region), address - region.start + region.offset
+                if file and (name := self._names.get((attachment.slot, file, offset))):
+                    return name
+        starts = attachment.starts
+        return starts[0].placement.name if starts else attachment.slot.trigger.spec.name
 
     @property
     def follows_goroutines(self) -> bool:
@@ -204,9 +274,3 @@ class Watch:
                 self._dropped.pop().clear()
             self._runtime.clear()
             self.image.__exit__()
-
-
-def _kept(old: list[Placed], new: list[Placed]) -> list[Placed]:
-    """A file that is gone keeps its probes, which cost nothing, and names its last calls."""
-    files = {placed.file for placed in new}
-    return [placed for placed in old if placed.file not in files] + new

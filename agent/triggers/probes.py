@@ -10,10 +10,12 @@ import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
 
 from ...bpf.errors import BpfError
 from ...bpf.loading import ProgramType
@@ -21,6 +23,7 @@ from ...bpf.programs import Programs
 from ...bpf.uprobes import attach_uprobe, has_links
 from ..capture.regions import MappedFile
 from ..errors import TailsnapError
+from .leases import Leases, being_written
 
 T = TypeVar("T")
 
@@ -42,6 +45,7 @@ class Probe:
 class ProbeThread:
     def __init__(self, programs: Programs) -> None:
         self.programs = programs
+        self.leases = Leases()
         self._queue: queue.PriorityQueue[tuple[int, int, Callable[[], Any], Future[Any]]]
         self._queue = queue.PriorityQueue()
         self._order = itertools.count()
@@ -70,13 +74,13 @@ class ProbeThread:
     async def run(self, function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._submit(_OPEN, function))
 
-    def close(self, fd: int, *, live: bool) -> None:
+    def close(self, fd: int, *, live: bool) -> Future[None]:
         """A probe in a live process still costs it time, so it goes before those of dead ones."""
         if self._closers:
-            self._closers.submit(os.close, fd)
-            return
+            return self._closers.submit(os.close, fd)
         priority = _CLOSE_LIVE if live else _CLOSE_DEAD
-        self._submit(_URGENT if self.backlog > MAX_BACKLOG else priority, lambda: os.close(fd))
+        priority = _URGENT if self.backlog > MAX_BACKLOG else priority
+        return self._submit(priority, lambda: os.close(fd))
 
     def __enter__(self) -> Self:
         return self
@@ -86,16 +90,30 @@ class ProbeThread:
         self._thread.join()
         if self._closers:
             self._closers.shutdown()
+        self.leases.__exit__()
+
+
+class Host(Protocol):
+    """The process that probes go into."""
+
+    pid: int
+
+    def is_running(self) -> bool: ...
+
+    def path_of(self, file: MappedFile) -> str: ...
+
+    async def check_code(self, file: MappedFile, offsets: Collection[int]) -> None: ...
 
 
 class ProbeSet:
-    """The probes that serve one purpose in one process."""
+    """The probes that serve one purpose in one process. Those in an outdated file close at once."""
 
-    def __init__(self, thread: ProbeThread, pid: int, is_alive: Callable[[], bool]) -> None:
+    def __init__(self, thread: ProbeThread, host: Host) -> None:
         self._thread = thread
-        self._pid = pid
-        self._is_alive = is_alive
+        self._host = host
+        self._is_alive = host.is_running
         self._open: dict[Probe, int] = {}
+        self._leased: Counter[MappedFile] = Counter()  # by each probe, until it is closed
 
     def __bool__(self) -> bool:
         return bool(self._open)
@@ -104,19 +122,39 @@ class ProbeSet:
         """Opens what is missing, in order, and closes the rest. Calls must not overlap."""
         probes = dict.fromkeys(wanted)
         if missing := [probe for probe in probes if probe not in self._open]:
-            await self._thread.run(lambda: self._open_all(missing))
+            await self._add(missing)
         self._close([probe for probe in self._open if probe not in probes])
 
-    def _open_all(self, probes: list[Probe]) -> None:
+    async def _add(self, probes: list[Probe]) -> None:
+        held, opened = [], dict[Probe, int]()
+        try:
+            for file in dict.fromkeys(probe.file for probe in probes):
+                if not self._leased[file]:
+                    await self._thread.leases.take(file, self._host.path_of(file), self._evict)
+                self._leased[file] += 1
+                held.append(file)
+                await self._host.check_code(file, {p.offset for p in probes if p.file is file})
+            await self._thread.run(lambda: self._open_all(probes, opened))
+        finally:
+            self._open |= opened
+            self._leased.update(probe.file for probe in opened)
+            for file in held:
+                self._let_go(file)
+            self._evict()
+        if outdated := next((file for file in held if file.outdated), None):
+            raise being_written(self._host.path_of(outdated))
+
+    def _open_all(self, probes: list[Probe], opened: dict[Probe, int]) -> None:
         for probe in probes:
             try:
                 program = self._thread.programs.load(
                     probe.program, ProgramType.UPROBE, probe.constant
                 )
-                if not self._is_alive():  # its PID may be another process's by now
+                # Its PID may be another process's by now.
+                if not self._is_alive() or probe.file.outdated:
                     return
-                self._open[probe] = attach_uprobe(
-                    program, probe.file.fd, probe.offset, self._pid, probe.semaphore
+                opened[probe] = attach_uprobe(
+                    program, probe.file.fd, probe.offset, self._host.pid, probe.semaphore
                 )
             except BpfError as error:
                 raise TailsnapError(str(error), reason="program_refused") from error
@@ -124,10 +162,23 @@ class ProbeSet:
                 if self._is_alive():
                     raise _refused(probe, error) from error
 
+    def _evict(self) -> None:
+        self._close([probe for probe in self._open if probe.file.outdated])
+
     def _close(self, probes: list[Probe]) -> None:
-        live = self._is_alive()
+        live = bool(probes) and self._is_alive()
         for probe in reversed(probes):
-            self._thread.close(self._open.pop(probe), live=live)
+            closing = self._thread.close(self._open.pop(probe), live=live)
+            asyncio.wrap_future(closing).add_done_callback(partial(self._let_go, probe.file))
+
+    def _let_go(self, file: MappedFile, *_: object) -> None:
+        self._leased[file] -= 1
+        if not self._leased[file]:
+            del self._leased[file]
+            self._thread.leases.give_back(file, self._evict)
+
+    def keep_only(self, files: Collection[MappedFile]) -> None:
+        self._close([probe for probe in self._open if probe.file not in files])
 
     def clear(self) -> None:
         self._close(list(self._open))
