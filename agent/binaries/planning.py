@@ -21,6 +21,7 @@ from .symbols import Symbol
 from .usdt import operand, usdt_probes
 
 MAX_PLACEMENTS = 256
+_VDSO_PREFIX = b"__vdso_"  # of the name that a resolver looks up there
 
 
 def plan_probes(binary: Binary, spec: TriggerSpec) -> Plan:
@@ -107,6 +108,9 @@ def _plan_ifunc(binary: Binary, symbol: Symbol) -> Plan:
         x86_64.referenced(each) or x86_64.constant(each) or 0
         for each in resolver.instructions.values()
     }
+    if any(elf.read(address, len(_VDSO_PREFIX)) == _VDSO_PREFIX for address in addresses):
+        cause = f"{name} in {binary.path} resolves into the vDSO, where the kernel allows no probe"
+        raise InputError(cause, "Choose its caller as the trigger.", reason="unprobeable")
     placements, warnings = [], []
     for address in sorted(filter(elf.is_code, addresses))[:MAX_PLACEMENTS]:
         if (extent := binary.extent(address)) and extent.start == address:

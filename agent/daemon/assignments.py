@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ...exporters.model import Attributes
+from ..binaries.file_threads import MountHangingError
 from ..config.rule import Rule
 from ..config.settings import Trigger
 from ..errors import InputError, TailsnapError
@@ -16,7 +17,7 @@ from ..targets import procfs
 from ..targets.matching import candidate_rules, triggers_in_place
 from ..targets.node import node_resource
 from ..targets.pod import Placement, Pods
-from ..targets.process import Process, read_process
+from ..targets.process import Process, follow_to_executable, read_process
 from ..targets.resource import process_resource
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,22 @@ class _Assignment:
 class _Retry:
     at: float
     delay: float
+
+
+class _UnfollowedError(Exception):
+    """A rule's path must be followed in a process's root, where a mount could hang."""
+
+    def __init__(self, path: str, process: Process) -> None:
+        self.path, self.process = path, process
+
+
+class _Links(dict[tuple[str, Process], bool]):
+    """Whether each path leads to that process's executable."""
+
+    def leads(self, path: str, process: Process) -> bool:
+        if (path, process) not in self:
+            raise _UnfollowedError(path, process)
+        return self[path, process]
 
 
 class Assignments:
@@ -162,17 +179,32 @@ class Assignments:
         for count, pid in enumerate(pids, 1):
             if pid in self._attaching:
                 self._postpone(pid)
-            elif pid not in self._due and self._change_for(pid):
+            elif pid not in self._due and self._may_change(pid):
                 self._attaching.add(pid)
                 self._tasks.create_task(self._assign(pid))
             if count % _BATCH == 0:
                 await asyncio.sleep(0)
 
-    def _change_for(self, pid: int) -> _Assignment | None:
+    def _may_change(self, pid: int) -> bool:
+        try:
+            return self._change_for(pid, _Links()) is not None
+        except _UnfollowedError:
+            return True
+
+    async def _follow_links_for(self, pid: int) -> _Assignment | None:
+        links = _Links()
+        while pid not in self._due:
+            try:
+                return self._change_for(pid, links)
+            except _UnfollowedError as link:
+                links[link.path, link.process] = await follow_to_executable(link.path, link.process)
+        return None
+
+    def _change_for(self, pid: int, links: _Links) -> _Assignment | None:
         """What the tracer must be told about `pid`. Lesser news is recorded at once."""
         before = self._assigned.get(pid)
         unbroken = None if pid in self._renewed else before
-        wanted = self._wanted(pid, unbroken)
+        wanted = self._wanted(pid, unbroken, links)
         if wanted and (wanted.triggers or (before and before.triggers)):
             return wanted if wanted != unbroken or self._retry_is_due(pid) else None
         self._renewed.discard(pid)
@@ -183,14 +215,14 @@ class Assignments:
             self._assigned.pop(pid, None)
         return None
 
-    def _wanted(self, pid: int, before: _Assignment | None) -> _Assignment | None:
+    def _wanted(self, pid: int, before: _Assignment | None, links: _Links) -> _Assignment | None:
         if not (process := read_process(pid)):
             return None
         if before and before.process.started == process.started:
             # An upgrade may move the running file aside, which does not make it another program.
             process = replace(before.process, cgroups=process.cgroups)
         placement = self._pods.locate(process.cgroups)
-        rules = candidate_rules(self._rules, process, placement)
+        rules = candidate_rules(self._rules, process, placement, links.leads)
         return _Assignment(
             process, bool(rules), triggers_in_place(rules, process, placement), placement
         )
@@ -199,8 +231,12 @@ class Assignments:
         try:
             async with self._slots:
                 # Read again: while this waited, the PID may have passed to another process.
-                if pid not in self._due and (wanted := self._change_for(pid)):
+                if wanted := await self._follow_links_for(pid):
                     await self._watch(wanted)
+        except MountHangingError as error:
+            if pid not in self._retries:
+                logger.warning("cannot match process %d: %s", pid, error, extra={"pid": pid})
+            self._retry_later(pid, self._retries.get(pid))
         finally:
             self._attaching.discard(pid)
             if self._first:
@@ -228,8 +264,11 @@ class Assignments:
             may_pass = True
         last = self._retries.pop(pid, None)
         if may_pass:
-            delay = min(2 * last.delay, _LAST_RETRY_SECONDS) if last else _FIRST_RETRY_SECONDS
-            self._retries[pid] = _Retry(time.monotonic() + delay, delay)
+            self._retry_later(pid, last)
+
+    def _retry_later(self, pid: int, last: _Retry | None) -> None:
+        delay = min(2 * last.delay, _LAST_RETRY_SECONDS) if last else _FIRST_RETRY_SECONDS
+        self._retries[pid] = _Retry(time.monotonic() + delay, delay)
 
     def _retry_is_due(self, pid: int) -> bool:
         return pid in self._retries and self._retries[pid].at <= time.monotonic()

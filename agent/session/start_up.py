@@ -18,7 +18,7 @@ from ..binaries.plan import Habits, Placement
 from ..capture.regions import MappedFile
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..errors import InputError, TailsnapError
-from ..targets import procfs
+from ..targets import loader, procfs
 from ..triggers.attachment import Attachment
 from .image import Image, names_library
 from .moved_code import moved_files
@@ -53,13 +53,13 @@ class StartUp:
     async def refuse_moved(self, attachment: Attachment) -> None:
         """Raises when the code that its trigger names has been replaced with a copy."""
         image, trigger = self._image, attachment.slot.trigger
-        executable = procfs.executable(image.pid)
+        executable = loader.program(image.pid)
         for moved in () if image.awaits_exec else moved_files(image.pid):
             for spec in (trigger.spec, *trigger.until):
                 is_program = moved.path == executable
                 if not _may_name(spec, moved.path, is_program=is_program):
                     continue
-                if not (file := image.files.hold_path(moved.path)):
+                if not (file := await image.files.hold_path(moved.path)):
                     continue
                 if any(map(moved.has_moved, await self._placements(file, spec))):
                     error = _moved(spec, moved.path, image.pid)

@@ -20,7 +20,7 @@ from ..capture.snapshot import Region
 from ..config.settings import ExitProbe
 from ..errors import TailsnapError
 from ..triggers.arguments import OperandTable
-from ..triggers.attachment import MAX_RETURN_ADDRESSES, Attachment, Placed
+from ..triggers.attachment import MAX_RETURN_ADDRESSES, Attachment
 from ..triggers.leases import BEING_WRITTEN
 from ..triggers.overdue import return_program, why_not_overdue
 from ..triggers.probes import ProbeSet, ProbeThread
@@ -134,7 +134,10 @@ class Watch:
         attachment.return_addresses = [(file, site) for file, site in learnt if holds(file)]
         told, self._return_keys = self._return_keys, []
         for key, region in told:
-            if files.region_at(key.address) == region and files.file_of(region) in self.image.loaded:
+            if (
+                files.region_at(key.address) == region
+                and files.file_of(region) in self.image.loaded
+            ):
                 self._return_keys.append((key, region))
             else:
                 self._probing.programs.return_probes.discard(key)

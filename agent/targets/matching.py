@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import PurePosixPath
 
@@ -14,9 +14,14 @@ from .process import Process, is_tailsnap, leads_to_executable
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12,64}")
 
+Leads = Callable[[str, Process], bool]
+
 
 def candidate_rules(
-    rules: Iterable[Rule], process: Process, placement: Placement | None
+    rules: Iterable[Rule],
+    process: Process,
+    placement: Placement | None,
+    leads: Leads = leads_to_executable,
 ) -> list[Rule]:
     """The rules that `process` meets, or would meet in some other cgroup."""
     # A pod's rules are not even tried on other processes: that may open paths in their roots.
@@ -24,7 +29,7 @@ def candidate_rules(
     found = [
         rule
         for rule in rules
-        if rule.match.pod_uid in owners and _executable_holds(rule.match.executable, process)
+        if rule.match.pod_uid in owners and _executable_holds(rule.match.executable, process, leads)
     ]
     return [] if found and is_tailsnap(process) else found
 
@@ -49,15 +54,15 @@ def _pattern(glob: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(glob))
 
 
-def _executable_holds(globs: tuple[str, ...], process: Process) -> bool:
-    return not globs or any(_is_executable(glob, process) for glob in globs)
+def _executable_holds(globs: tuple[str, ...], process: Process, leads: Leads) -> bool:
+    return not globs or any(_is_executable(glob, process, leads) for glob in globs)
 
 
-def _is_executable(glob: str, process: Process) -> bool:
+def _is_executable(glob: str, process: Process, leads: Leads) -> bool:
     if "/" not in glob:
         return any_glob([glob], *process.names)
     return any_glob([glob], process.executable) or (
-        os.path.basename(glob) in process.names and leads_to_executable(glob, process)
+        os.path.basename(glob) in process.names and leads(glob, process)
     )
 
 

@@ -1,10 +1,14 @@
 """A process, as far as matching needs to know it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from ...exporters.text import printable
+from ..binaries import file_threads
 from ..binaries.local_files import open_in_root
-from . import procfs
+from . import loader, procfs
 from .cgroup import Cgroups
 
 _PF_KTHREAD = 0x00200000
@@ -23,7 +27,7 @@ class Process:
 
 def read_process(pid: int) -> Process | None:
     """None for a kernel thread, and for a process that has exited."""
-    if (executable := procfs.executable(pid)) is None:
+    if (executable := loader.program(pid)) is None:
         return None
     head, _, tail = procfs.read(pid, "stat").rpartition(") ")
     fields = tail.split()  # from the third of proc(5)
@@ -46,7 +50,7 @@ def _names(pid: int, file: str, comm: str) -> tuple[str, ...]:
 def is_tailsnap(process: Process) -> bool:
     """This process or one of its workers, where a probe could set itself off."""
     own = os.getpid()
-    interpreter = procfs.executable(own)
+    interpreter = loader.program(own)
     ancestor: Process | None = process
     while ancestor and ancestor.executable == interpreter:
         if ancestor.pid == own:
@@ -56,7 +60,27 @@ def is_tailsnap(process: Process) -> bool:
 
 
 def leads_to_executable(path: str, process: Process) -> bool:
-    """Whether `path`, with its links followed inside the process's root, is its executable."""
+    """Whether `path`, with its links followed inside the process's root, is its executable.
+
+    Raises MountHangingError.
+    """
+    return file_threads.call(_queue(path, process), partial(_leads, path, process), printable(path))
+
+
+async def follow_to_executable(path: str, process: Process) -> bool:
+    """`leads_to_executable` for the event loop."""
+    follow = partial(_leads, path, process)
+    return await file_threads.run(_queue(path, process), follow, printable(path))
+
+
+def _queue(path: str, process: Process) -> tuple[str, str]:
+    mounts = ""
+    with suppress(OSError):
+        mounts = os.readlink(f"/proc/{process.pid}/ns/mnt")
+    return mounts, os.path.dirname(path)
+
+
+def _leads(path: str, process: Process) -> bool:
     try:
         root = os.open(f"/proc/{process.pid}/root", os.O_PATH | os.O_CLOEXEC)
     except OSError:
@@ -68,6 +92,7 @@ def leads_to_executable(path: str, process: Process) -> bool:
     if file is None:
         return False
     try:
-        return os.readlink(f"/proc/self/fd/{file}") == process.executable
+        target = os.readlink(f"/proc/self/fd/{file}")
+        return target in (process.executable, procfs.executable(process.pid))
     finally:
         os.close(file)

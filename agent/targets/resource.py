@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from ...exporters.model import Attributes
 from ...exporters.text import printable
-from . import procfs
+from . import loader, procfs
 
 _SERVICE_KEYS = ("service.name", "service.namespace", "service.version", "service.instance.id")
 _MAX_NAME = 255
@@ -17,7 +17,7 @@ def process_resource(pid: int, known: Attributes | None = None) -> Attributes:
 
     The command line is left out, as it may hold secrets.
     """
-    path = procfs.executable(pid) or ""
+    path = loader.program(pid) or ""
     name = os.path.basename(path) or procfs.read(pid, "comm").rstrip("\n")
     containers = procfs.cgroups(pid).container_ids
     texts = {

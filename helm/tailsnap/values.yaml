@@ -54,7 +54,8 @@ dashboard:
     grafana_dashboard: "1"
 
 # Every other capability is dropped. docs/deployment.md gives the reason for each.
-capabilities: [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, IPC_LOCK, SETUID, SETGID, KILL]
+capabilities:
+  [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, IPC_LOCK, SETUID, SETGID, KILL, LEASE]
 privileged: false # in place of the capabilities and the seccomp filter
 
 logLevel: info

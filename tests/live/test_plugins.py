@@ -63,9 +63,7 @@ def test_a_plugin_overwritten_in_place_is_probed_anew(host, library, versions, b
         # Nothing is probed while a writer has the file open.
         with open(library, "r+b"):
             assert not entry_is_probed(host, library)
-            tailsnap.until(
-                lambda: "open for writing" in tailsnap.log()
-            )
+            tailsnap.until(lambda: "open for writing" in tailsnap.log())
             tailsnap.until(lambda: tailsnap.metric("trigger_processes") == 0)
         traced_again(tailsnap, host, 9)
 
