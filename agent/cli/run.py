@@ -54,7 +54,7 @@ def run_program(options: TraceOptions, program: Sequence[str]) -> int:
 async def _trace(options: TraceOptions, child: HeldChild) -> None:
     loop = asyncio.get_running_loop()
     async with tracing(options) as session:
-        path = os.path.realpath(child.path)
+        path = os.path.realpath(child.program)
         name = printable(os.path.basename(path))
         known = {"service.name": name, "process.executable.name": name}
         known["process.executable.path"] = printable(path)

@@ -197,3 +197,8 @@ def test_a_usdt_probe_has_its_semaphore_and_operands(flags, name):
 
 def test_a_misspelt_usdt_probe_gets_a_suggestion(program):
     assert "usdt:shop:order__start?" in refusal(program, "usdt:shop:order_start").next_step
+
+
+@pytest.mark.parametrize("name", ["gettimeofday", "time"])
+def test_an_ifunc_that_resolves_into_the_vdso_is_refused(name):
+    assert "resolves into the vDSO" in str(refusal(f"{LIBRARIES}/libc.so.6", name))
