@@ -8,14 +8,35 @@ from pathlib import Path
 from .errors import BpfError
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
-_STRUCT = 4
-_RECORD = struct.Struct("III")  # both struct btf_type and struct btf_member
+_STRUCT, _VARIABLE, _SECTION = 4, 14, 15
+_RECORD = struct.Struct("III")  # struct btf_type, btf_member and btf_var_secinfo
 
 
 def kernel_offsets(fields: Iterable[str]) -> dict[str, int]:
     """The byte offset of each field, named as "structure_member"."""
     with _Btf() as btf:
         return {field: btf.offset(field) for field in fields}
+
+
+def preempt_count_macros() -> dict[str, int]:
+    """The way from a task to its CPU's preempt_count; empty if this kernel's BTF shows none.
+
+    A task points to its CPU's run queue, and per-CPU variables lie at fixed distances.
+    """
+    with _Btf() as btf:
+        try:
+            variables = btf.per_cpu_variables("runqueues", "__preempt_count", "pcpu_hot")
+            if "pcpu_hot" in variables:  # Linux 6.2 to 6.14
+                count = variables["pcpu_hot"] + btf.offset("pcpu_hot_preempt_count")
+            else:
+                count = variables["__preempt_count"]
+            return {
+                "RUNQUEUE_IN_TASK": sum(map(btf.offset, ("task_struct_se", "sched_entity_cfs_rq"))),
+                "RUNQUEUE_IN_QUEUE": btf.offset("cfs_rq_rq"),
+                "PREEMPT_COUNT_FROM_RUNQUEUE": count - variables["runqueues"],
+            }
+        except (KeyError, BpfError):
+            return {}
 
 
 class _Btf:
@@ -37,11 +58,22 @@ class _Btf:
             f"this kernel's BTF has no field {field}; it may lack uprobes or perf events"
         )
 
-    def _find(self, structure: int, member: str) -> int | None:
-        address = self._libbpf.btf__type_by_id(self._handle, structure)
+    def per_cpu_variables(self, *names: str) -> dict[str, int]:
+        """The offsets of those that exist."""
+        find = self._libbpf.btf__find_by_name_kind
+        wanted = {find(self._handle, name.encode(), _VARIABLE): name for name in names}
+        section = find(self._handle, b".data..percpu", _SECTION)
+        members = self._members(section) if section > 0 else ()
+        return {wanted[variable]: offset for variable, offset, _ in members if variable in wanted}
+
+    def _members(self, parent: int) -> Iterable[tuple[int, ...]]:
+        address = self._libbpf.btf__type_by_id(self._handle, parent)
         _, info, _ = _RECORD.unpack(ctypes.string_at(address, _RECORD.size))
         members = ctypes.string_at(address + _RECORD.size, (info & 0xFFFF) * _RECORD.size)
-        for name_offset, member_type, offset in _RECORD.iter_unpack(members):
+        return _RECORD.iter_unpack(members)
+
+    def _find(self, structure: int, member: str) -> int | None:
+        for name_offset, member_type, offset in self._members(structure):
             bits: int = offset & 0xFFFFFF
             name = self._libbpf.btf__name_by_offset(self._handle, name_offset).decode()
             if name == member:

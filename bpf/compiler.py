@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from .btf import kernel_offsets
+from .btf import kernel_offsets, preempt_count_macros
 from .compile_child import NO_BCC
 from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "strands", "records", "arguments", "endings"),
-    *("calls", "gate", "ticks", "waits", "goroutines"),
+    *("maps", "x86_64", "stacks", "strands", "records", "arguments", "wait_ends", "endings"),
+    *("calls", "landings", "gate", "ticks", "waits", "goroutines"),
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _MAP = re.compile(r"^BPF_(?:TABLE\((?:[^,]+, ){3}|\w+\()(\w+)", re.MULTILINE)
@@ -43,6 +43,7 @@ def compile_programs(defines: Mapping[str, int]) -> Compiled:
     )
     offsets = kernel_offsets(set(re.findall(r"\bOFFSET_(\w+)", source)))
     macros = {**defines, **{f"OFFSET_{field}": offset for field, offset in offsets.items()}}
+    macros |= preempt_count_macros()
     flags = [f"-I{_HERE / 'src'}", *(f"-D{name}={value}" for name, value in macros.items())]
     if os.environ.get("TAILSNAP_WERROR"):
         flags += ["-Wall", "-Wextra", "-Werror"]

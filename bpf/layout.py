@@ -82,7 +82,7 @@ class Totals(Structure):
 class Call(Structure):
     _fields_ = (
         _words("start notice_at last_seen")
-        + _fields(position=c_int64)
+        + _fields(position=c_int64, landed=c_int64)
         + _words("return_address function")
         + _fields(trigger=c_uint32, flags=c_uint32, before=Totals)
     )

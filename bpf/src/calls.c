@@ -8,12 +8,23 @@ static struct strand *caller(struct pt_regs *regs, u64 site)
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
 static bool continues(struct call *call, s64 position, u64 base, u64 site)
 {
-	if (!(site & SITE_FRAMED) || position > call->position)
+	if (!(site & SITE_FRAMED) || call->flags & CALL_LEFT)
+		return false;
+	if (position > call->position && (site & SITE_GO || !interrupts(position, call->position)))
 		return false;
 	if (position == call->position &&
 	    (call->flags & CALL_END_HIDDEN || !(site & SITE_LOOPS || call->flags & CALL_TAIL_PROBED)))
 		return false;
 	return frame_intact(call, base);
+}
+
+/* The end of `call`, now that its trigger starts another. */
+static struct end superseded(struct call *call)
+{
+	if (call->flags & (CALL_FRAMED | CALL_LEFT))
+		return unseen_end(call, UNWOUND);
+	lose(LOST_END); /* it missed its --until */
+	return (struct end){bpf_ktime_get_ns(), RETURNED, END_ESTIMATED};
 }
 
 static struct call *free_call(struct strand *strand)
@@ -54,6 +65,8 @@ int on_entry(struct pt_regs *ctx)
 		if (!(strand = this_goroutine(GO_CURRENT(ctx), true)))
 			return 0;
 	}
+	if (strand->wait.start)
+		close_missed_wait(ctx, strand, bpf_ktime_get_ns());
 	base = site & SITE_GO ? stack_base(strand) : 0;
 	position = ctx->sp + SITE_FRAME(site) - base;
 	call = find_call(strand, index, 0);
@@ -70,7 +83,7 @@ int on_entry(struct pt_regs *ctx)
 		lock_xadd(&hits->calls, 1);
 	}
 	if (call && call->start >= attachment->since)
-		finish(NULL, strand, call, unseen_end(call, UNWOUND));
+		finish(NULL, strand, call, superseded(call));
 	if (!call && !(call = free_call(strand)))
 		return 0;
 	call->start = 0;
@@ -111,11 +124,17 @@ int on_exit(struct pt_regs *ctx)
 	count_hit(visible_pid(), SITE_TRIGGER(site), site);
 	if (!strand || !(call = find_call(strand, SITE_TRIGGER(site), 0)))
 		return 0;
+	close_missed_wait(ctx, strand, end.time);
 	position = ctx->sp - stack_base(strand);
 	if (site & SITE_FRAMED && position < call->position)
 		return 0;
-	if (site & SITE_FRAMED && position > call->position)
+	if (site & SITE_FRAMED && position > call->position) {
+		if (!(site & SITE_GO) && interrupts(position, call->position))
+			return 0;
 		end = unseen_end(call, UNWOUND);
+	} else {
+		call->flags &= ~CALL_LEFT;
+	}
 	finish(ctx, strand, call, end);
 	retire_goroutine(strand);
 	return 0;
@@ -135,6 +154,7 @@ int on_tail_call(struct pt_regs *ctx)
 	if (!strand || !attachment || !(call = find_call(strand, SITE_TRIGGER(site), 0)) ||
 	    (s64)(ctx->sp - stack_base(strand)) != call->position)
 		return 0;
+	call->flags &= ~CALL_LEFT;
 	key.address = call->return_address;
 	probed = return_probes.lookup(&key);
 	since = attachment->since;
@@ -168,48 +188,16 @@ int on_return(struct pt_regs *ctx)
 		call = find_call(strand, SITE_TRIGGER(site), CALL_INNER);
 	if (!call || call->position != position || ctx->ip != call->return_address)
 		return 0;
+	close_missed_wait(ctx, strand, now);
 	/* Ours may have returned unseen, and an indirect call put another function in its place. */
 	if (call->flags & CALL_INNER ||
 	    (call->flags & CALL_END_HIDDEN && !calls_only(call->return_address, call->function)))
 		flags = END_UNCONFIRMED;
 	if (!(site & SITE_BREAKPOINT) && !flags)
 		call->flags &= ~CALL_END_HIDDEN;
+	call->flags &= ~CALL_LEFT;
 	finish(ctx, strand, call, (struct end){now, RETURNED, flags});
 	retire_goroutine(strand);
-	return 0;
-}
-
-/* Control is about to go on at `sp`, so every call deeper than that has been unwound. */
-static void land(struct strand *strand, u64 sp)
-{
-	u64 now = bpf_ktime_get_ns();
-	s64 position = sp - stack_base(strand);
-
-	EACH_CALL(call, strand) {
-		struct end end = {now, UNWOUND, call->flags & CALL_END_HIDDEN ? END_UNCONFIRMED : 0};
-
-		if (!call->start || position <= call->position)
-			continue;
-		if (!(call->flags & CALL_FRAMED)) {
-			call->flags |= CALL_LEFT;
-			call->last_seen = now;
-			continue;
-		}
-		if (end.flags && call->last_seen == call->start)
-			end = unseen_end(call, UNWOUND);
-		finish(NULL, strand, call, end);
-	}
-	retire_goroutine(strand);
-}
-
-/* At the last jump of a longjmp, or of the unwinder. */
-int on_landing(struct pt_regs *ctx)
-{
-	struct strand *thread = this_thread(false);
-
-	count_hit(visible_pid(), RUNTIME, constant());
-	if (thread)
-		land(thread, ctx->sp + SITE_FRAME(constant()));
 	return 0;
 }
 

@@ -155,16 +155,14 @@ static struct end unseen_end(struct call *call, u16 outcome)
 {
 	struct end end = {.time = call->last_seen, .outcome = outcome, .flags = END_ESTIMATED};
 
-	if (call->flags & CALL_END_HIDDEN) {
+	if (call->flags & CALL_LEFT) {
+		end.flags = call->flags & CALL_END_HIDDEN ? END_UNCONFIRMED : 0;
+		end.outcome = UNWOUND;
+	} else if (call->flags & CALL_END_HIDDEN) {
 		end.flags |= END_UNCONFIRMED;
 		end.outcome = outcome == UNWOUND ? RETURNED : outcome;
-	} else if (call->flags & CALL_LEFT) {
-		end.flags = 0;
-		end.outcome = UNWOUND;
 	} else {
 		lose(LOST_END);
-		if (!(call->flags & CALL_FRAMED))
-			end.time = call->start; /* it missed its --until, perhaps long ago */
 	}
 	return end;
 }

@@ -40,13 +40,18 @@ static bool is_running(struct strand *strand, struct call *call, u64 sp, bool in
 	if ((s64)sp - 8 == call->position && call->flags & (CALL_TAIL_PROBED | CALL_FOLLOWED) &&
 	    user_instruction_pointer() - call->return_address <= 1)
 		return false;
-	/* Above its frame, a call that cannot end unseen has only switched to another stack. */
-	if (!frame_intact(call, 0) || ((s64)sp > call->position && call->flags & CALL_END_HIDDEN)) {
-		if (!in_kernel || !may_be_in_probe()) /* which may be ending it right now */
-			finish(NULL, strand, call, unseen_end(call, UNWOUND));
-		return false;
+	if (frame_intact(call, 0)) {
+		if (adjacent(sp, call->position))
+			call->flags &= ~CALL_LEFT;
+		if ((s64)sp <= call->position || interrupts(sp, call->position))
+			return true;
+		/* Above its frame, a call that cannot end unseen has only switched to another stack. */
+		if (!(call->flags & CALL_END_HIDDEN) || !same_stack(call->position, sp))
+			return false;
 	}
-	return (s64)sp <= call->position;
+	if (!in_kernel || !may_be_in_probe()) /* which may be ending it right now */
+		finish(NULL, strand, call, unseen_end(call, UNWOUND));
+	return false;
 }
 
 /* `sp` is 0 for a strand that is not the current thread: then its calls are taken on trust. */
@@ -64,15 +69,16 @@ static void survey(struct reach *reach, struct strand *strand, u64 sp, bool in_k
 	EACH_CALL(call, strand) {
 		u32 index = call->trigger;
 		struct trigger *trigger;
+		u64 top = base + call->position + CALLER_BYTES;
 
 		if (!call->start || (sp && !is_running(strand, call, sp, in_kernel)) ||
 		    !(trigger = triggers.lookup(&index)))
 			continue;
 		if (!(call->flags & CALL_LEFT))
 			call->last_seen = now;
-		reach->top = larger(reach->top, call->flags & CALL_FRAMED
-							? base + call->position + CALLER_BYTES
-							: UNFRAMED);
+		if (!(call->flags & CALL_FRAMED) || (!base && sp > top))
+			top = UNFRAMED;
+		reach->top = larger(reach->top, top);
 		reach->start = larger(reach->start, call->start);
 		reach->interval = smaller(reach->interval,
 					  trigger->threshold / WAITS_PER_THRESHOLD + SHORTEST_INTERVAL);

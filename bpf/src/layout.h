@@ -39,7 +39,7 @@ enum call_flag {
 	CALL_END_HIDDEN = 2,  /* it may return without hitting a probe */
 	CALL_TAIL_PROBED = 4, /* it made a tail call, and its return address has a probe */
 	CALL_FOLLOWED = 8,    /* Python knows of it, and must hear of its end */
-	CALL_LEFT = 16,       /* unframed, and an unwind passed its starting point at `last_seen` */
+	CALL_LEFT = 16,       /* an unwind passed it at `last_seen`, but it may yet go on */
 	CALL_INNER = 32,      /* with `overdue`: it looks recursive, but the outer call may be over */
 };
 
@@ -48,6 +48,7 @@ struct call {
 	u64 notice_at;
 	u64 last_seen;
 	s64 position; /* of the return address; for a goroutine, relative to the top of its stack */
+	s64 landed;   /* where that unwind went, with CALL_LEFT */
 	u64 return_address;
 	u64 function;
 	u32 trigger, flags;

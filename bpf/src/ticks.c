@@ -39,6 +39,8 @@ int on_tick(struct perf_context *ctx)
 	if (!strand)
 		return 0;
 	now = bpf_ktime_get_ns();
+	if (!interrupted_kernel(&ctx->regs)) /* where a switch or a probe may be at it already */
+		close_missed_wait(ctx, strand, now);
 	survey(&reach, strand, user_stack_pointer(), interrupted_kernel(&ctx->regs), now);
 	if (!reach.top || now < strand->next_tick || !(record = sample(ctx, strand, reach.top, LBR)))
 		return 0;

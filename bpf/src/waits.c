@@ -31,30 +31,11 @@ static struct record *begin_wait(struct strand *strand, struct reach *reach, u64
 
 static void end_wait(void *ctx, struct strand *strand, u64 now)
 {
-	struct wait *wait = &strand->wait;
-	u64 woken = wait->start, length = now - wait->start;
-	struct record *record = slot_record(wait->slot);
 	struct reach reach;
 
-	if (wait->blocked)
-		woken = wait->woken ? smaller(larger(wait->woken, wait->start), now) : now;
-	wait->woken = woken;
-	strand->totals.blocked += woken - wait->start;
-	strand->totals.runnable += now - woken;
 	survey(&reach, strand, 0, true, now);
-	length += wait->earlier_blocked + wait->earlier_runnable;
-	if (record && length >= larger(reach.interval, (now - reach.start) / THINNING)) {
-		record->header.kind = RECORD_WAIT;
-		record->header.wait = *wait;
-		submit(ctx, record, strand, now, reach.followed);
-		wait->earlier_blocked = wait->earlier_runnable = 0;
-	} else {
-		wait->earlier_blocked += woken - wait->start;
-		wait->earlier_runnable += now - woken;
-	}
-	release_slot(wait->slot);
-	wait->start = wait->woken = wait->slot = 0;
-	wait->waker = wait->ran_instead = (struct task){0};
+	close_wait(ctx, strand, now, larger(reach.interval, (now - reach.start) / THINNING),
+		   reach.followed);
 }
 
 /* sched_switch(preempt, prev, next), still on prev's stack and in its address space. */
@@ -69,11 +50,18 @@ int on_switch_out(struct tracepoint_context *ctx)
 	if (!strand)
 		return 0;
 	now = bpf_ktime_get_ns();
+	close_missed_wait(ctx, strand, now);
 	survey(&reach, strand, user_stack_pointer(), true, now);
 	if (!reach.top)
 		return 0;
 	state = kernel_word(ctx->arguments[1] + OFFSET_task_struct___state);
-	record = begin_wait(strand, &reach, now, !(u8)ctx->arguments[0] && state);
+	/*
+	 * A thread that is preempted on its way into a sleep has set its state, and its timer runs.
+	 * It may never be woken, so a wake-up that once found it still running must not count.
+	 */
+	if ((u8)ctx->arguments[0] && state)
+		strand->wait.woken = 0;
+	record = begin_wait(strand, &reach, now, state);
 	if (!strand->wait.blocked)
 		describe_task(&strand->wait.ran_instead, ctx->arguments[2]);
 	if (!record)
@@ -96,11 +84,7 @@ int on_switch_in(struct tracepoint_context *ctx)
 	now = bpf_ktime_get_ns();
 	/* Many tasks may have run meanwhile. Name the last if it took most of the time, or none. */
 	if ((u32)bpf_get_current_pid_tgid()) {
-		u64 entity = previous + OFFSET_task_struct_se;
-		u64 ran = kernel_word(entity + OFFSET_sched_entity_sum_exec_runtime) -
-			  kernel_word(entity + OFFSET_sched_entity_prev_sum_exec_runtime);
-
-		if (2 * ran >= now - larger(strand->wait.start, strand->wait.woken))
+		if (2 * time_on_cpu(previous) >= now - larger(strand->wait.start, strand->wait.woken))
 			describe_task(&strand->wait.ran_instead, previous);
 		else
 			strand->wait.ran_instead = (struct task){0};

@@ -4,6 +4,9 @@
 #define CALL_LENGTH 5
 #define INT3 0xcc
 #define SYSCALL_UPROBE 336
+#define RESUME_FLAG 0x10000
+/* In preempt_count: a soft interrupt being served; hard ones and NMIs, wherever a version has them. */
+#define INTERRUPT_COUNTS 0x7fff0100
 
 /* Go's register ABI, and the parts of runtime.g that its own assembly fixes. */
 #define GO_CURRENT(regs) ((regs)->r14)
@@ -100,16 +103,33 @@ static u64 thread_pointer(void)
 			   OFFSET_thread_struct_fsbase);
 }
 
+/* Whether the kernel was entered from user code by an interrupt, rather than by a fault. */
+static bool serves_interrupt(void)
+{
+#if defined(PREEMPT_COUNT_FROM_RUNQUEUE)
+	u64 queue = kernel_word(bpf_get_current_task() + RUNQUEUE_IN_TASK);
+
+	return kernel_word(kernel_word(queue + RUNQUEUE_IN_QUEUE) + PREEMPT_COUNT_FROM_RUNQUEUE) &
+	       INTERRUPT_COUNTS;
+#else
+	/* A fault sets this flag. An interrupt finds it set only now and then. */
+	return !(kernel_word(user_regs_address() + __builtin_offsetof(struct pt_regs, flags)) &
+		 RESUME_FLAG);
+#endif
+}
+
 /*
- * An interrupt of kernel code runs on a stack of its own, and one of user code leaves no system
- * call number. `context` is any address on the stack in use.
+ * An interrupt of kernel code runs on a stack of its own. One of user code leaves no system call
+ * number, and nor does a fault. `context` is any address on the stack in use.
  */
 static bool in_interrupt(void *context)
 {
 	u64 here = kernel_word((u64)&context), regs = user_regs_address();
 
-	return here > regs || here < kernel_word(bpf_get_current_task() + OFFSET_task_struct_stack) ||
-	       (s64)kernel_word(regs + __builtin_offsetof(struct pt_regs, orig_ax)) < 0;
+	if (here > regs || here < kernel_word(bpf_get_current_task() + OFFSET_task_struct_stack))
+		return true;
+	return (s64)kernel_word(regs + __builtin_offsetof(struct pt_regs, orig_ax)) < 0 &&
+	       serves_interrupt();
 }
 
 /* Whether the instruction before `return_address` can call nothing but `function`. */
