@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from ..tree.events import Frame
 from .function_names import names_function
 from .lbr import LbrStitcher, unstitched
 from .paths import FrameIndex, Path
+from .shared_frame import SharedFrame, StackFrame, shared_frame, stack_frames
 from .states import DECODE_ERROR_FRAME, UNTRACED_FRAME
 
 _WORD = 8
@@ -168,12 +170,30 @@ class StackReader:
             path = _joined(functions[:depth])
             # After a tail call, another function has the trigger's frame.
             return self._shared(path[1:] if path and self._names_trigger(path[0]) else path)
-        if call.stack_pointer:
-            # The call began at a point within a function, which may since have returned.
-            for depth, pointer in enumerate(walk.stack_pointers):
-                if pointer > call.stack_pointer:
-                    return self._shared(_joined(functions[: depth or None]))
+        if root := self._shared_frame:
+            depth = root.depth_in(_stack_frames(walk, functions))
+            if depth is not None:
+                own = functions[depth] if root.holds_start else functions[depth][1:]
+                return self._shared(own + _joined(functions[:depth]))
         return self._whole_path(pid, walk, time)
+
+    @cached_property
+    def _shared_frame(self) -> SharedFrame | None:
+        snapshot, call = self._snapshot, self._snapshot.call
+        if not call or not call.stack_pointer:
+            return None
+
+        def frames(stack: Stack | None, time: int) -> list[StackFrame]:
+            if not stack:
+                return []
+            walk = self._symbols.walk(call.thread.pid, stack, time)
+            return _stack_frames(walk, self._functions(call.thread.pid, walk.addresses, time))
+
+        during = chain(
+            (frames(sample.stack, sample.time) for sample in snapshot.samples),
+            (frames(wait.stack, wait.start) for wait in snapshot.waits),
+        )
+        return shared_frame(call.stack_pointer, during, frames(call.callers, call.end))
 
     def _truncated(self, path: Path) -> Path:
         self.errors["truncated_stack"] += 1
@@ -210,6 +230,10 @@ class StackReader:
             name = self.index.frames[number].name
             self._is_trigger[number] = names_function(self._snapshot.call.function, name)
         return self._is_trigger[number]
+
+
+def _stack_frames(walk: Unwound, functions: list[Path]) -> list[StackFrame]:
+    return stack_frames([each[0] for each in functions], walk.stack_pointers)
 
 
 def _joined(functions: list[Path]) -> Path:

@@ -60,6 +60,23 @@ def test_a_call_that_begins_at_a_point_is_rooted_at_the_function_around_it():
     assert shown("… loop query sort", point) == "query sort"
 
 
+@pytest.mark.parametrize(
+    ("start_depth", "end", "expected"),
+    [
+        (4, "main loop done", "serve query sort"),
+        (4, "main loop reply flush done", "serve query sort"),
+        (4, "main done", "loop serve query sort"),
+        (9, None, "main loop serve query sort"),
+    ],
+)
+def test_an_until_call_is_rooted_at_the_deepest_frame_that_all_of_it_shares(
+    start_depth, end, expected
+):
+    start = STACK_TOP - start_depth * FRAME_SIZE - 24
+    until = call(MS, return_address=0, stack_pointer=start, callers=end and stack(end))
+    assert shown("main loop serve query sort", until) == expected
+
+
 def test_a_snapshot_shows_whole_stacks_and_marks_those_cut_short():
     hit = call(MS, return_address=0, stack_pointer=0, outcome=Outcome.SNAPSHOT)
     assert shown("main loop", hit) == "main loop"
