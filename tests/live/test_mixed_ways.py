@@ -1,0 +1,9 @@
+import pytest
+
+from support.mixed_ways import ENDS, check_mix
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("end", ENDS)
+def test_every_slow_call_of_a_random_mix_matches_the_programs_log(end, seed):
+    check_mix(end, seed, calls=40)
