@@ -16,7 +16,8 @@ from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "stacks", "strands", "records", "arguments", "wait_ends", "endings"),
+    *("maps", "x86_64", "stacks", "strands", "go_stacks", "records"),
+    *("arguments", "wait_ends", "endings"),
     *("calls", "landings", "gate", "ticks", "waits", "goroutines"),
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"

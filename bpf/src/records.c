@@ -51,21 +51,19 @@ static u64 below_stack_end(u64 sp, u64 top)
 	return sp < thread_end && thread_end < top ? thread_end : top;
 }
 
-static void copy_memory(struct record *record, u64 top)
+/* Adds the stack from `sp` up to `top`, as far as the record has room. */
+static void append_memory(struct record *record, u64 sp, u64 top)
 {
-	u64 sp = record->header.regs.sp;
 	volatile u16 *copied = &record->header.data_bytes;
-	u64 readable = 0;
+	u64 readable = *copied, origin = sp - readable;
 
-	top = below_stack_end(sp, smaller(top, sp + STACK_BYTES / (top == UNFRAMED ? 2 : 1)));
-	record->header.data_kind = DATA_MEMORY;
-	*copied = 0;
+	top = below_stack_end(sp, smaller(top, origin + STACK_BYTES));
 	/* One unreadable page fails a whole read, so go page by page. A page that was never touched,
 	 * as in an unused buffer, is unreadable too: it comes as zeros, and callers lie beyond it.
 	 */
 #pragma nounroll
 	for (u32 page = 0; page <= STACK_BYTES / PAGE_SIZE; page++) {
-		u64 done = *copied, at = sp + done;
+		u64 done = *copied, at = origin + done;
 		u64 end = (at | (PAGE_SIZE - 1)) + 1, size = smaller(end, top) - at;
 
 		OPAQUE(size);
@@ -82,19 +80,37 @@ static void copy_memory(struct record *record, u64 top)
 	*copied = readable;
 }
 
+static void copy_memory(struct record *record, struct go_stacks *stacks, bool halved)
+{
+	u64 sp = record->header.regs.sp, end;
+
+	record->header.data_kind = DATA_MEMORY;
+	record->header.data_bytes = 0;
+	append_memory(record, sp, smaller(stacks->top, sp + (halved ? STACK_BYTES / 2 : STACK_BYTES)));
+	if (!stacks->second.sp)
+		return;
+	stacks->second.offset = record->header.data_bytes;
+	stacks->second.mark = SECOND_STACK_MARK;
+	append_memory(record, stacks->second.sp, stacks->second_top);
+	end = smaller(record->header.data_bytes, STACK_BYTES - sizeof(stacks->second));
+	OPAQUE(end);
+	bpf_probe_read_kernel(user_data(record) + end % STACK_BYTES, sizeof(stacks->second),
+			      &stacks->second);
+	record->header.data_bytes = end + sizeof(stacks->second);
+}
+
 /* The registers are in the record already. */
 static void copy_stack(struct record *record, struct strand *strand, u64 top)
 {
-	u64 goroutine = strand->key.goroutine, sp = record->header.regs.sp;
-	/* Only frame pointers lead from Go's system stack back to the goroutine's. */
-	bool elsewhere = goroutine && (sp < user_word(goroutine + G_STACK_LOW) ||
-				       sp >= user_word(goroutine + G_STACK_HIGH));
+	struct go_stacks stacks;
 
 	record->header.kernel_bytes = 0;
-	if (FRAME_POINTERS || elsewhere)
+	if (!FRAME_POINTERS)
+		find_go_stacks(&stacks, &record->header.regs, strand->key.goroutine, top);
+	if (FRAME_POINTERS || stacks.needs_frame_pointers)
 		walk_frame_pointers(record);
 	else
-		copy_memory(record, top);
+		copy_memory(record, &stacks, top == UNFRAMED || stacks.second.sp);
 }
 
 static void copy_kernel_stack(void *ctx, struct record *record)
@@ -175,11 +191,13 @@ static void record_callers(void *ctx, struct strand *strand, u64 now)
 {
 	u32 slot = claim_slot();
 	struct record *record = slot_record(slot);
+	struct go_stacks stacks;
 
 	if (record) {
 		read_user_regs(&record->header.regs);
+		find_go_stacks(&stacks, &record->header.regs, strand->key.goroutine, DEEPEST);
 		/* At a `ret` the frame pointer is the caller's already, and its chain skips a frame. */
-		copy_memory(record, DEEPEST);
+		copy_memory(record, &stacks, stacks.second.sp);
 		record->header.kernel_bytes = 0;
 		record->header.kind = RECORD_CALLERS;
 		submit(ctx, record, strand, now, true);
