@@ -18,13 +18,15 @@ static bool continues(struct call *call, s64 position, u64 base, u64 site)
 	return frame_intact(call, base);
 }
 
-/* The end of `call`, now that its trigger starts another. */
-static struct end superseded(struct call *call)
+/* Ends `call`, because its trigger starts another. */
+static void supersede(void *ctx, struct strand *strand, struct call *call, u64 site)
 {
-	if (call->flags & (CALL_FRAMED | CALL_LEFT))
-		return unseen_end(call, UNWOUND);
+	if (site & SITE_FRAMED || call->flags & CALL_LEFT) {
+		finish(NULL, strand, call, unseen_end(call, UNWOUND));
+		return;
+	}
 	lose(LOST_END); /* it missed its --until */
-	return (struct end){bpf_ktime_get_ns(), RETURNED, END_ESTIMATED};
+	finish(ctx, strand, call, (struct end){bpf_ktime_get_ns(), RETURNED, END_ESTIMATED});
 }
 
 static struct call *free_call(struct strand *strand)
@@ -83,7 +85,7 @@ int on_entry(struct pt_regs *ctx)
 		lock_xadd(&hits->calls, 1);
 	}
 	if (call && call->start >= attachment->since)
-		finish(NULL, strand, call, superseded(call));
+		supersede(ctx, strand, call, site);
 	if (!call && !(call = free_call(strand)))
 		return 0;
 	call->start = 0;
@@ -131,11 +133,11 @@ int on_exit(struct pt_regs *ctx)
 	if (site & SITE_FRAMED && position > call->position) {
 		if (!(site & SITE_GO) && interrupts(position, call->position))
 			return 0;
-		end = unseen_end(call, UNWOUND);
+		finish(NULL, strand, call, unseen_end(call, UNWOUND));
 	} else {
 		call->flags &= ~CALL_LEFT;
+		finish(ctx, strand, call, end);
 	}
-	finish(ctx, strand, call, end);
 	retire_goroutine(strand);
 	return 0;
 }

@@ -133,7 +133,7 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 	}
 	send = (verdict == ADMITTED || call->flags & CALL_FOLLOWED) && has_room(index, true);
 	if (send && verdict == ADMITTED) {
-		if (ctx && !(end.flags & END_ESTIMATED))
+		if (ctx)
 			record_callers(ctx, strand, end.time);
 		if (!(call->flags & CALL_INNER))
 			send_arguments(strand, index);

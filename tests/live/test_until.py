@@ -15,8 +15,7 @@ def test_each_call_is_timed_and_shown_from_the_frame_that_all_of_it_shares():
     for name, trace in traces.items():
         assert trace.time_in("respond", "query", "wait_for_row") > 25 * MS, f"{name}\n{trace}"
         assert trace.attributes.get("tailsnap.end_estimated", False) == (name == "restarted")
-        if name != "restarted":  # of which neither end has a stack
-            assert trace.find("respond")[-1].parent is trace, f"{name}\n{trace}"
+        assert trace.find("respond")[-1].parent is trace, f"{name}\n{trace}"
 
 
 def test_a_call_that_catches_an_exception_and_then_hangs_is_reported():
