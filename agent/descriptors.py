@@ -12,7 +12,7 @@ from .errors import TailsnapError
 log = logging.getLogger(__name__)
 
 TO_TRACE = 96  # the BPF maps and programs, the workers, and one process with a few libraries
-TO_DECODE = 24
+TO_START = 24
 _MARGIN = 16
 _RAISE = "Raise the hard limit: ulimit -n in a shell, or LimitNOFILE= in a systemd unit."
 

@@ -57,8 +57,11 @@ def _process(word: str) -> int:
     if has_no_program and len(procfs.thread_ids(pid)) > 1:
         cause = f"the main thread of process {pid} has exited, and the kernel places probes by it"
         raise InputError(cause, "Trace it from its start, with tailsnap run.")
-    if pid == os.getpid() or has_no_program:
-        cause = f"process {pid} has exited, or is a kernel thread or Tailsnap itself"
+    if pid == os.getpid():
+        raise InputError(f"process {pid} is Tailsnap itself", "Name another program.")
+    if has_no_program:
+        is_zombie = re.search(r"^State:\s+[ZX]", status, re.MULTILINE)
+        cause = f"process {pid} {'has exited' if is_zombie else 'is a kernel thread'}"
         raise InputError(cause, "Name a running program.")
     return pid
 

@@ -26,7 +26,6 @@ from ..decode.pt.threads import PtThreads, track
 from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
 from ..decode.traces import Decoder
-from ..descriptors import TO_DECODE, require_descriptors
 from ..errors import InputError, TailsnapError
 from ..session.priority import raise_descriptor_limit
 from .help import HeadedCommand
@@ -100,7 +99,6 @@ def command(
       tailsnap decode perf.data --trigger handle --slower-than 10ms -o slow.jsonl
     """
     triggers = _function_names(specs, slower_than)
-    require_descriptors(TO_DECODE)
     raise_descriptor_limit()
     export = replace(export, lossless=True, waterfall_to_stdout=True)
     check_settings(export)

@@ -1,5 +1,6 @@
 """The `tailsnap` command."""
 
+import io
 import logging
 import os
 import sys
@@ -10,7 +11,7 @@ import click
 
 from ...exporters.errors import SettingsError
 from ...exporters.text import printable
-from ..descriptors import shortage_behind
+from ..descriptors import TO_START, require_descriptors, shortage_behind
 from ..errors import TailsnapError
 from .magic_trace import translate_arguments
 
@@ -49,7 +50,10 @@ def main() -> None:
     handler.setFormatter(_Message())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("tailsnap").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        require_descriptors(TO_START)
         tailsnap.main(translate_arguments(sys.argv[1:], COMMANDS), prog_name="tailsnap")
     except Exception as raised:
         error = shortage_behind(raised) or raised
