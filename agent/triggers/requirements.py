@@ -8,6 +8,7 @@ from pathlib import Path
 from ...bpf.btf import KERNEL_BTF
 from ...bpf.errors import BccMissingError
 from ...bpf.libbcc import library
+from ..descriptors import TO_TRACE, require_descriptors
 from ..errors import TailsnapError
 
 _SYS_ADMIN = 21
@@ -36,6 +37,10 @@ def missing_requirements() -> list[TailsnapError]:
                 "Run it again with sudo, or give the container the chart's capabilities.",
             )
         )
+    try:
+        require_descriptors(TO_TRACE)
+    except TailsnapError as error:
+        missing.append(error)
     try:
         library()
     except BccMissingError:
