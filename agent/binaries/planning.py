@@ -189,6 +189,10 @@ def _plan_usdt(binary: Binary, spec: TriggerSpec) -> Plan:
         if offset is None:  # the linker discarded the function that held it
             continue
         if elf.read(probe.address, 1) != x86_64.NOP:
+            code = x86_64.decode(elf, probe.address, probe.address + x86_64.MAX_LENGTH)
+            if x86_64.is_long_nop(next(code)):
+                cause = f"the probe {label} is a long nop, which the kernel cannot probe safely"
+                raise InputError(cause, "Trigger on the function around it.", reason="unprobeable")
             raise elf.damaged(f"there is no nop where the probe {label} should be")
         home = elf.segment_at(probe.semaphore) if probe.semaphore else None
         if probe.semaphore and not (home and home.writable):

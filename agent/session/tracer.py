@@ -39,6 +39,7 @@ from .overhead import Overhead
 from .planner import Planner
 from .priority import raise_descriptor_limit, run_promptly
 from .processes import Processes
+from .program_age import RecentStarts
 from .reports import Reports
 from .threads import ThreadHardware
 from .watch import Probing, Watch
@@ -74,6 +75,7 @@ class Tracer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._chores: list[asyncio.Task[None]] = []
         self._left_goroutines: dict[int, float] = {}  # when each process lost its Go probes
+        self._starts = RecentStarts()
         self._heartbeat = time.monotonic()
 
     async def __aenter__(self) -> Self:
@@ -127,7 +129,7 @@ class Tracer:
         self._hardware = ThreadHardware(recorder, pt, choice.callgraph.uses_lbr, metrics)
         self._ring_bytes = recorder.ring_bytes + sideband.ring_bytes
         self.processes = Processes(sideband, self._watches, self._history, self._hardware, metrics)
-        self.processes.on_start = lambda pid: self.on_process(pid)
+        self.processes.on_start = self._started
         self.processes.on_new_file = lambda watch: self._spawn(self._reconcile(watch, quietly=True))
         self.processes.on_exec = self._execed
         self.decoder = stack.enter_context(Worker("decoding", idle_seconds=60))
@@ -258,7 +260,13 @@ class Tracer:
         await asyncio.shield(self._spawn(self._reconcile(watch, quietly=quietly)))
         return dict(watch.failures)
 
+    def _started(self, pid: int) -> None:
+        self._starts.note(pid)
+        self.on_process(pid)
+
     def _begin(self, watch: Watch) -> Watch:
+        if not watch.image.awaits_exec:
+            watch.start_up.began = self._starts.times.get(watch.pid)
         self._watches[watch.pid] = watch
         asyncio.get_running_loop().add_reader(watch.image.pidfd, self._end, watch)
         self._hardware.add_process(watch.pid)

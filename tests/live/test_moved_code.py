@@ -1,5 +1,6 @@
 """Programs that replace their code with a copy, which a probe's breakpoint must not get into."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -10,6 +11,9 @@ import pytest
 from support.daemon import Agent, until
 from support.live import PATIENCE, patched_bytes, run, started
 from support.programs import TAILSNAP, build, require
+from tailsnap.agent.session import start_up
+from tailsnap.agent.session.image import Image
+from tailsnap.agent.session.planner import Planner
 
 HANDLE = ("--trigger", "handle", "--slower-than", "10ms")
 TIMERS = "node::Environment::RunTimers"
@@ -93,6 +97,9 @@ def test_under_the_agent_movers_survive_and_one_that_stays_is_traced_later(tmp_p
         )
         agent.start()
         stays = agent.enter_context(started(agent.program, "stay"))
+        # To /proc this one will be as old as its shell.
+        script = f"read line; exec {agent.program} stay"
+        wrapped = agent.enter_context(started("sh", "-c", script))
         # Its options come from a pipe, so it is still to move when the agent finds it.
         os.mkfifo(pipe := tmp_path / "options")
         nodes = [
@@ -113,3 +120,20 @@ def test_under_the_agent_movers_survive_and_one_that_stays_is_traced_later(tmp_p
         until(lambda: agent.metric("trigger_processes", trigger="handle"))
         assert [stays.ask(), stays.ask("call")] == [["ready"], ["1"]]
         assert agent.traces(1)[0].resource["process.pid"] == stays.pid
+
+        assert wrapped.ask("go") == ["ready"]
+        until(lambda: agent.logged(f"process {wrapped.pid}: {HELD}"))
+
+
+def test_the_wait_counts_from_the_exec_however_long_the_child_was_held(monkeypatch):
+    monkeypatch.setattr(start_up, "program_age", lambda _: 3600)
+
+    async def holds(pid):
+        with Planner() as planner, Image(pid, [str(library_mover())]) as image:
+            guard = start_up.StartUp(planner, image, lambda: asyncio.sleep(0))
+            await image.refresh()
+            image.note_exec()
+            return await guard.holds_probes(())
+
+    with started("cat") as child:
+        assert asyncio.run(holds(child.pid))
