@@ -16,6 +16,7 @@ END(starts_with_nop)
 FUNCTION(uses_red_zone)
     mov %rdi, -8(%rsp)
 MARK(nop_in_body)
+.Lusdt:
     NOP5
 MARK(after_nop_in_body)
     mov -8(%rsp), %rax
@@ -49,6 +50,13 @@ MARK(BORINGSSL_bcm_text_end)
     .section __rseq_cs, "aw"
     .balign 32
     .quad 0, 3b, 4b - 3b, 4b
+
+    .section .note.stapsdt, "", @note
+    .long 8, 6f - 5f, 3
+    .asciz "stapsdt"
+5:  .quad .Lusdt, 0, 0
+    .asciz "shop", "sale", ""
+6:  .balign 4
 
     .section .patched, "awx"
 FUNCTION(writable)

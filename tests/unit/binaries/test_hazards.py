@@ -31,6 +31,11 @@ def test_a_probe_moves_past_a_long_nop(library):
     assert entry(library, "nop_in_body") == offset(library, "after_nop_in_body")
 
 
+def test_a_usdt_probe_on_a_long_nop_is_refused(library):
+    with pytest.raises(InputError, match="is a long nop"):
+        plan(library, "usdt:shop:sale")
+
+
 def test_a_long_nop_is_no_site_for_a_return(library):
     assert site_after_call(binary(library), addresses(library)["nop_after_call"]) is None
 
