@@ -108,7 +108,7 @@ class AddressSpace:
         found = unwind_two_stacks(
             stack.registers,
             stack.memory,
-            lambda *copy: _unwind.unwind(*copy, era.interrupted, era.calling),
+            lambda state, memory: _unwind.unwind(state, memory, era.interrupted, era.calling),
             lambda address: era.functions[address].frame.name,
             frame_size,
         )
