@@ -38,6 +38,8 @@ class Image:
         self.pid = pid
         self.since = time.monotonic_ns()
         self.awaits_exec = bool(about_to_run)
+        self.leaders = 1  # an exec by another thread makes that one the main thread
+        self.has_leader = True
         self._unreadable = ""  # the executable, when it is closed to us
         self.loaded: dict[MappedFile, None] = {}  # the program first
         self.hanging: dict[Region, None] = {}  # those whose files could not be opened in time
@@ -67,6 +69,8 @@ class Image:
         return bool(region.inode)
 
     def note_exec(self) -> None:
+        self.leaders += not self.has_leader
+        self.has_leader = True
         self._mapped.regions.clear()
         if not self.awaits_exec:
             self._expected, self._unreadable = {}, ""

@@ -101,6 +101,7 @@ class Processes:
             self._hardware.add_thread(change.pid, change.tid)
         elif isinstance(change, Exited):
             self._hardware.remove_thread(change.tid)
+            watch.image.has_leader &= change.tid != change.pid
         else:
             self._history.name(change.pid, change.tid, change.name)
             if change.by_exec:

@@ -97,6 +97,7 @@ class Host(Protocol):
     """The process that probes go into."""
 
     pid: int
+    leaders: int  # how many threads have been its main one
 
     def is_running(self) -> bool: ...
 
@@ -112,6 +113,7 @@ class ProbeSet:
         self._thread = thread
         self._host = host
         self._is_alive = host.is_running
+        self._leaders = host.leaders
         self._open: dict[Probe, int] = {}
         self._leased: Counter[MappedFile] = Counter()  # by each probe, until it is closed
 
@@ -121,6 +123,11 @@ class ProbeSet:
     async def become(self, wanted: Iterable[Probe]) -> None:
         """Opens what is missing, in order, and closes the rest. Calls must not overlap."""
         probes = dict.fromkeys(wanted)
+        if self._leaders != self._host.leaders:
+            # The kernel ties a probe to the main thread, and puts none in its successor's code.
+            # The old ones would still fire beside new ones, so they go first.
+            self._leaders = self._host.leaders
+            await asyncio.gather(*self._close(list(self._open)))
         if missing := [probe for probe in probes if probe not in self._open]:
             await self._add(missing)
         self._close([probe for probe in self._open if probe not in probes])
@@ -165,11 +172,14 @@ class ProbeSet:
     def _evict(self) -> None:
         self._close([probe for probe in self._open if probe.file.outdated])
 
-    def _close(self, probes: list[Probe]) -> None:
+    def _close(self, probes: list[Probe]) -> list[asyncio.Future[None]]:
         live = bool(probes) and self._is_alive()
+        closings = []
         for probe in reversed(probes):
             closing = self._thread.close(self._open.pop(probe), live=live)
-            asyncio.wrap_future(closing).add_done_callback(partial(self._let_go, probe.file))
+            closings.append(asyncio.wrap_future(closing))
+            closings[-1].add_done_callback(partial(self._let_go, probe.file))
+        return closings
 
     def _let_go(self, file: MappedFile, *_: object) -> None:
         self._leased[file] -= 1

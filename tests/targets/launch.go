@@ -1,4 +1,5 @@
 // Calls that begin as soon as the program does. With "again", the last of them execs the program.
+// With "thread", another thread than the main one does, and the new program waits for a line.
 package main
 
 import (
@@ -24,7 +25,13 @@ func timed(id int) {
 	fmt.Println(id, time.Since(start).Nanoseconds())
 }
 
+func exec() { panic(syscall.Exec(os.Args[0], os.Args[:1], os.Environ())) }
+
 func main() {
+	if os.Getenv("LAUNCH_WAITS") != "" {
+		fmt.Println("waiting", os.Getpid())
+		fmt.Scanln()
+	}
 	first := 10 * len(os.Args)
 	var others sync.WaitGroup
 	for id := first + 1; id < first+4; id++ {
@@ -33,7 +40,11 @@ func main() {
 	}
 	timed(first)
 	others.Wait()
-	if len(os.Args) > 1 {
-		serve(99, func() { panic(syscall.Exec(os.Args[0], os.Args[:1], os.Environ())) })
+	if len(os.Args) > 1 && os.Args[1] == "thread" {
+		os.Setenv("LAUNCH_WAITS", "1")
+		go serve(99, exec)
+		select {}
+	} else if len(os.Args) > 1 {
+		serve(99, exec)
 	}
 }
