@@ -37,7 +37,7 @@ int main(void)
 {
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
     for (char line[16];;) {
-        for (int i = 0; i < 100; i++)
+        for (int i = 0; i < 10000; i++)
             handle(0);
         if (poll(&input, 1, 1)) {
             if (!fgets(line, sizeof line, stdin))
