@@ -153,7 +153,7 @@ def can_probe(elf: Elf, instruction: Instruction) -> bool:
     if instruction.is_call_far_indirect:  # the kernel would mend its return address as a near one
         return False
     data = bytes(elf.read(instruction.ip, instruction.len))
-    prefixes = _PREFIXES.match(data)[0]  # type: ignore[index]  # it matches anything
+    prefixes = next(_PREFIXES.finditer(data))[0]  # it matches at the start of anything
     opcode = data.ljust(MAX_LENGTH + 1, b"\xcc")[len(prefixes)]
     if _REFUSED_PREFIXES.intersection(prefixes) or opcode in _REFUSED_OPCODES:
         return False
