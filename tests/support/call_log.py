@@ -35,7 +35,7 @@ def check_against_log(run, trigger, threshold):
         if not trace.attributes.get("tailsnap.end_estimated"):
             assert trace.duration >= call.shortest, about
     missing = [call for call in calls if call.shortest > threshold and call not in traces]
-    assert not missing, run.stderr
+    assert not missing, f"{missing}\n{run.stderr}"
     ledger = re.search(rf"{trigger}: (\d+) calls?, (\d+) slow", run.stderr)
     assert (int(ledger[1]), int(ledger[2])) == (len(calls), len(traces)), run.stderr
     return traces
