@@ -13,7 +13,7 @@ from ...exporters.text import printable
 from ..capture.snapshot import Region, Stack
 from ..errors import InputError
 from ..tree.events import Frame
-from . import _unwind, names
+from . import _unwind, names, x86_64
 from .binary import Binary, Extent, Rule, open_binary
 from .body import parent_of
 from .files import Files
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 UNKNOWN = Frame("[unknown]")
 _KERNEL_START = 0xFF00_0000_0000_0000
 _KERNEL_REGION = "[kernel.kallsyms]"
+_DIRECT_CALL_LENGTH = 5
 _CACHED_ERAS = 8
 _REGISTERS = 17
 
@@ -84,6 +85,17 @@ class AddressSpace:
 
     def function(self, address: int, time: int) -> Function:
         return self._era(time).functions[address]
+
+    def callee_before(self, return_address: int, time: int) -> int | None:
+        """Where the call before that address leads, if it is a direct one."""
+        if not (loaded := self._load(self._mappings.region(return_address - 1, time))):
+            return None
+        binary, bias = loaded
+        end = return_address - bias
+        for call in x86_64.decode(binary.elf, end - _DIRECT_CALL_LENGTH, end):
+            if call.len == _DIRECT_CALL_LENGTH and x86_64.flow(call) is x86_64.Flow.CALL:
+                return (callee := x86_64.target(call)) and callee + bias
+        return None
 
     def code(self, region: Region) -> memoryview | None:
         """The bytes of a region, as its file has them."""

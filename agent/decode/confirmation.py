@@ -1,5 +1,8 @@
 """Whether a call whose return could have gone unseen was really still going on."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from ..binaries.address_space import AddressSpace
 from ..capture.snapshot import Call, Snapshot, Stack
 
@@ -13,10 +16,13 @@ def is_confirmed(snapshot: Snapshot, space: AddressSpace) -> bool:
     stacks = [(sample.time, sample.stack) for sample in snapshot.samples]
     stacks += [(wait.end, wait.stack) for wait in snapshot.waits if wait.stack]
     middle = (call.start + call.end) // 2
-    return any(_shows(call, stack, time, space) for time, stack in stacks if time >= middle)
+    callee = cache(partial(space.callee_before, time=call.start))
+    return any(_shows(call, stack, time, space, callee) for time, stack in stacks if time >= middle)
 
 
-def _shows(call: Call, stack: Stack, time: int, space: AddressSpace) -> bool:
+def _shows(
+    call: Call, stack: Stack, time: int, space: AddressSpace, callee: Callable[[int], int | None]
+) -> bool:
     """The function's outermost frame must be the call's own."""
     if stack.branches:
         addresses, pointers = [stack.ip, *(source for source, _ in stack.branches)], []
@@ -27,7 +33,13 @@ def _shows(call: Call, stack: Stack, time: int, space: AddressSpace) -> bool:
     depths = [
         n for n, each in enumerate(functions) if each.start <= call.function_address < each.end
     ]
-    if not depths or (caller := depths[-1] + 1) == len(addresses):
+    # After a tail call the frame is another function's, and only its caller's code tells.
+    depths += (
+        n
+        for n, address in enumerate(() if stack.branches else addresses[1:])
+        if callee(address + 1) == call.function_address
+    )
+    if not depths or (caller := max(depths) + 1) == len(addresses):
         return False
     if pointers:
         return pointers[caller] == call.stack_pointer + _WORD

@@ -9,8 +9,8 @@
 #include "call_log.h"
 
 enum Step { WORK, SLEEP, RECURSE, CATCH, JUMP_WITHIN, SIGNAL, FORK, STEPS };
-enum Exit { RETURN, TAIL_CALL, THROW, LONGJMP, SIGNAL_JUMP, THREAD_EXIT, EXITS };
-static const char *const EXIT_NAMES[] = {"return", "tail", "throw", "longjmp", "signal", "exit"};
+enum Exit { RETURN, THROW, LONGJMP, SIGNAL_JUMP, THREAD_EXIT, EXITS };
+static const char *const EXIT_NAMES[] = {"return", "throw", "longjmp", "signal", "exit"};
 constexpr int THREADS = 3, DEEPEST = 3;
 constexpr size_t SIGNAL_STACK = 64 << 10;
 
@@ -92,7 +92,7 @@ FUNCTION void step(int depth)
 		else
 			self->is_child = true, self->is_slow = false;
 	} else if (depth < DEEPEST && !self->is_child) {
-		Exit ways[] = {Exit(pick(2)), THROW, pick(2) ? LONGJMP : SIGNAL_JUMP};
+		Exit ways[] = {RETURN, THROW, pick(2) ? LONGJMP : SIGNAL_JUMP};
 		if (step >= RECURSE && step <= JUMP_WITHIN)
 			guarded(depth + 1, ways[step - RECURSE]);
 	}
@@ -106,8 +106,8 @@ FUNCTION void handle(int depth, Exit way)
 	}
 	for (int steps = pick(4); steps; steps--)
 		step(depth);
-	if (way == TAIL_CALL)
-		return leave(depth, way);
+	if (pick(2))
+		return leave(depth, way); // a tail call
 	leave(depth, way);
 	NO_TAIL_CALL();
 }
@@ -130,7 +130,7 @@ static void *make_calls(void *worker)
 		Exit way = Exit(pick(EXITS));
 		self->is_slow = pick(2);
 		self->call.name = EXIT_NAMES[way];
-		self->call.outcome = way <= TAIL_CALL ? "returned" : way == THREAD_EXIT ? "exited" : "unwound";
+		self->call.outcome = way == RETURN ? "returned" : way == THREAD_EXIT ? "exited" : "unwound";
 		self->call.tid = gettid();
 		self->call.before = now();
 		descend(pick(4), way);
