@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from ...exporters.text import printable
-from ..binaries import file_threads
+from ..binaries import file_threads, fuse
 from ..binaries.file_threads import MountHangingError
 from ..binaries.local_files import LocalFiles
 from .mapped_file import MappedFile as MappedFile
@@ -67,7 +67,7 @@ class ProcessFiles:
         kept = replace(region, path=printable(region.path, _PATH_MAX))
         self.regions.append(kept)
         if region.inode and not file_threads.is_hanging(region.device):
-            opening = self._opener(lambda: self._local.mapped(region), kept.path, region.device)
+            opening = self._opener(lambda: self._open_mapped(region), kept.path, region.device)
             self._behind[kept] = file_threads.submit(region.device, opening)
         return kept
 
@@ -85,6 +85,14 @@ class ProcessFiles:
         ranked = sorted(latest.values(), key=lambda region: (bool(region.inode), region.time))
         self.regions = sorted(ranked[-MAX_REGIONS // 2 :], key=lambda region: region.time)
         self._behind = {each: self._behind[each] for each in self.regions if each in self._behind}
+
+    def _open_mapped(self, region: Region) -> int | None:
+        fuse.await_mapping(self._pid, region.device, region.start, region.end)
+        return self._local.mapped(region)
+
+    def _open_path(self, path: str) -> int | None:
+        fuse.await_path(self._pid, path)
+        return self._local.debug_file(path)
 
     def _opener(
         self, open_file: Callable[[], int | None], path: str, queue: object
@@ -116,7 +124,7 @@ class ProcessFiles:
         """An ELF file under the process's root, mapped or not. Raises MountHangingError."""
         queue, name = self._local.queue_for(path), printable(path, _PATH_MAX)
         if not file_threads.is_hanging(queue):
-            hold = self._opener(lambda: self._local.debug_file(path), name, queue)
+            hold = self._opener(lambda: self._open_path(path), name, queue)
             if await file_threads.finishes(queue, opening := file_threads.submit(queue, hold)):
                 return opening.result()
         raise MountHangingError(name)
@@ -188,7 +196,7 @@ class ProcessFiles:
 
     def debug_file(self, path: str) -> int | None:
         queue = self._local.queue_for(path)
-        return self._patiently(queue, lambda: self._local.debug_file(path), path)
+        return self._patiently(queue, lambda: self._open_path(path), path)
 
     def debuginfod(self, build_id: str) -> int | None:
         return self._local.debuginfod(build_id)

@@ -12,7 +12,7 @@ from ..capture.regions import MappedFile, ProcessFiles
 from ..config.trigger_spec import TriggerSpec
 from ..errors import TailsnapError
 from ..sandbox.worker import Worker
-from ..triggers.leases import being_written
+from ..triggers.leases import changed
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Planner:
         self, job: str, returns: type[T], files: ProcessFiles, file: MappedFile, *arguments: object
     ) -> T:
         if (path := files.paths.get(file)) is None or file.outdated:
-            raise being_written(path or "a file")
+            raise changed(path or "a file")
         key = (job, file.key, path, *arguments)
 
         def ask() -> object:

@@ -21,7 +21,7 @@ from ..config.settings import ExitProbe
 from ..errors import TailsnapError
 from ..triggers.arguments import OperandTable
 from ..triggers.attachment import MAX_RETURN_ADDRESSES, Attachment
-from ..triggers.leases import BEING_WRITTEN
+from ..triggers.leases import BEING_WRITTEN, CHANGED
 from ..triggers.overdue import return_program, why_not_overdue
 from ..triggers.probes import ProbeSet, ProbeThread
 from ..triggers.runtime import runtime_probes
@@ -33,8 +33,8 @@ from .start_up import StartUp
 log = logging.getLogger(__name__)
 
 _REMEMBERED = 4096
-_PASSING = (BEING_WRITTEN, HANGING)
-_ALWAYS_TOLD = (*_PASSING, "code_differs")  # these do not come of lacking the function
+_PASSING = (BEING_WRITTEN, CHANGED, HANGING)
+_ALWAYS_TOLD = (BEING_WRITTEN, HANGING, "code_differs")  # none comes of lacking the function
 
 
 @dataclass(frozen=True, slots=True)

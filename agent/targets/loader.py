@@ -29,7 +29,17 @@ def program_index(arguments: Sequence[str]) -> int | None:
     index = 1
     while index < len(arguments) and arguments[index].startswith("--"):
         index += 2 if arguments[index] in _TAKE_A_VALUE else 1
-    return index if index < len(arguments) else None
+    return index if index < len(arguments) and arguments[index] else None
+
+
+def named_program(pid: int) -> str:
+    """What a loader has been asked to run, whether or not it has mapped that yet."""
+    arguments = procfs.read(pid, "cmdline").split("\0")
+    if index := program_index(arguments):
+        with suppress(OSError):
+            directory = os.readlink(f"/proc/{pid}/cwd")
+            return os.path.normpath(os.path.join(directory, arguments[index]))
+    return ""
 
 
 def program(pid: int) -> str | None:
@@ -37,8 +47,7 @@ def program(pid: int) -> str | None:
     executable = procfs.executable(pid)
     if not executable or not is_loader(executable):
         return executable
-    arguments = procfs.read(pid, "cmdline").split("\0")
-    named = os.path.basename(arguments[index]) if (index := program_index(arguments)) else ""
+    named = os.path.basename(named_program(pid))
     with suppress(OSError):
         files = {os.path.basename(each.path): each.path for each in read_regions(pid) if each.inode}
         # It may have been named through a link, or have changed its command line since.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...exporters.text import printable
-from ..binaries import file_threads
+from ..binaries import file_threads, fuse
 from ..binaries.local_files import open_in_root
 from . import loader, procfs
 from .cgroup import Cgroups
@@ -81,6 +81,7 @@ def _queue(path: str, process: Process) -> tuple[str, str]:
 
 
 def _leads(path: str, process: Process) -> bool:
+    fuse.await_path(process.pid, path)
     try:
         root = os.open(f"/proc/{process.pid}/root", os.O_PATH | os.O_CLOEXEC)
     except OSError:

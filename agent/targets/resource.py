@@ -18,6 +18,8 @@ def process_resource(pid: int, known: Attributes | None = None) -> Attributes:
     The command line is left out, as it may hold secrets.
     """
     path = loader.program(pid) or ""
+    if loader.is_loader(path):
+        path = loader.named_program(pid) or path
     name = os.path.basename(path) or procfs.read(pid, "comm").rstrip("\n")
     containers = procfs.cgroups(pid).container_ids
     texts = {

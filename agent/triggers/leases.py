@@ -24,6 +24,7 @@ from ..errors import TailsnapError
 log = logging.getLogger(__name__)
 
 BEING_WRITTEN = "file_being_written"
+CHANGED = "file_changed"
 _SIGNAL = signal.SIGURG  # which, unlike SIGIO, does nothing once its handler is gone
 # NFS and SMB answer EAGAIN, as if to say there is a writer, when the server grants no lease.
 _NETWORK_FILE_SYSTEMS = {0x6969, 0xFF534D42, 0xFE534D42}
@@ -69,30 +70,38 @@ class Leases:
             raise
 
     async def _secure(self, file: MappedFile, path: str) -> None:
-        def check() -> bool:
-            # This also brings up a mount that hangs, before the probes' thread can meet it.
-            return file.check() and bool(os.pread(file.fd, 1, 0))
+        def secure() -> bool:
+            # Reading brings up a mount that hangs, before the probes' thread can meet it.
+            os.pread(file.fd, 1, 0)
+            is_new = not file.leased and not file.outdated and self._lease(file, path)
+            is_same = file.check()
+            file.leased |= is_new
+            return is_same
+
+        def unlock(_: bool) -> None:
+            if file not in self._leases:
+                _unlock(file)
 
         try:
-            is_new = not file.leased and not file.outdated and await self._lease(file, path)
-            is_same = await file_threads.run(file.queue, check, path)
+            is_same = await file_threads.run(file.queue, secure, path, unlock)
         except OSError as error:
             cause = f"cannot read {path}: {error.strerror}"
             raise TailsnapError(cause, reason="no_access") from None
-        file.leased |= is_new
         self.evict_outdated()
         if not is_same or file.outdated:
-            raise being_written(path)
+            raise changed(path)
 
-    async def _lease(self, file: MappedFile, path: str) -> bool:
+    def _lease(self, file: MappedFile, path: str) -> bool:
         try:
-            fcntl.fcntl(file.fd, fcntl.F_SETSIG, _SIGNAL)
-            kind = await file_threads.run(file.queue, lambda: file_system_type(file.fd), path)
-            if kind in _NETWORK_FILE_SYSTEMS:
+            if file_system_type(file.fd) in _NETWORK_FILE_SYSTEMS:
                 raise OSError(errno.EINVAL, "it is on a network file system")
+            fcntl.fcntl(file.fd, fcntl.F_SETOWN, os.getpid())  # or it is this passing thread
+            fcntl.fcntl(file.fd, fcntl.F_SETSIG, _SIGNAL)
             fcntl.fcntl(file.fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except BlockingIOError:
-            raise being_written(path) from None
+            cause = f"{path} is open for writing"
+            next_step = "The trigger attaches when it is closed."
+            raise TailsnapError(cause, next_step, reason=BEING_WRITTEN) from None
         except OSError as error:
             if error.errno not in self._warned:
                 self._warned.add(error.errno)
@@ -118,9 +127,7 @@ class Leases:
                 self._end(file)
 
     def _end(self, file: MappedFile) -> None:
-        file.leased = False
-        with suppress(OSError):  # there may be none
-            fcntl.fcntl(file.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        _unlock(file)
         self._leases.pop(file).ended.set()
         file.release()
 
@@ -133,9 +140,11 @@ class Leases:
             self._end(file)
 
 
-def being_written(path: str) -> TailsnapError:
-    return TailsnapError(
-        f"{path} is open for writing, or has just been changed",
-        "The trigger attaches when the writer has closed it.",
-        reason=BEING_WRITTEN,
-    )
+def _unlock(file: MappedFile) -> None:
+    file.leased = False
+    with suppress(OSError):  # there may be none
+        fcntl.fcntl(file.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+def changed(path: str) -> TailsnapError:
+    return TailsnapError(f"{path} changed while it was being probed", "Try again.", reason=CHANGED)

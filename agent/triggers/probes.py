@@ -23,7 +23,7 @@ from ...bpf.programs import Programs
 from ...bpf.uprobes import attach_uprobe, has_links
 from ..capture.regions import MappedFile
 from ..errors import TailsnapError
-from .leases import Leases, being_written
+from .leases import Leases, changed
 
 T = TypeVar("T")
 
@@ -149,7 +149,7 @@ class ProbeSet:
                 self._let_go(file)
             self._evict()
         if outdated := next((file for file in held if file.outdated), None):
-            raise being_written(self._host.path_of(outdated))
+            raise changed(self._host.path_of(outdated))
 
     def _open_all(self, probes: list[Probe], opened: dict[Probe, int]) -> None:
         for probe in probes:
