@@ -29,6 +29,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/types && ln -sfn ../.. build/types/tailsnap
+	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -p tailsnap.agent -p tailsnap.bpf -p tailsnap.exporters
 
 e2e: test-setup

@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
-from .ledger import FAILED, QUEUE_FULL, SPOOLED, Job
+from .delivery import FAILED, QUEUE_FULL, SPOOLED, Job
 from .metrics import EXPORT_QUEUE_BYTES, Metrics
 from .trouble import Trouble
 

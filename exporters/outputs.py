@@ -11,13 +11,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
+from .envelope import pack, parse_traceparent
 from .errors import SettingsError
 from .lane import PATIENCE, Lane
-from .ledger import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Job, Ledger
 from .metrics import Metrics
 from .model import Trace
 from .otlp.endpoints import resolve_endpoints
-from .parcel import pack, parse_traceparent
 from .resource import Resources
 from .settings import ExportSettings
 from .trace_file import TraceFile, encoder_for
@@ -48,7 +48,7 @@ class Outputs:
     def __init__(self, settings: ExportSettings, metrics: Metrics) -> None:
         self._settings = settings
         self._metrics = metrics
-        self._ledger = Ledger(metrics)
+        self._deliveries = Deliveries(metrics)
         self._entrances: list[Lane] = []
         self._patience: dict[Lane, float] = {}
         self._hurry: list[Callable[[], None]] = []
@@ -88,13 +88,13 @@ class Outputs:
             self._stack.__exit__(kind, error, traceback)
         if self.lost:
             logger.warning("%s did not reach every output", _traces(self.lost))
-        if spooled := self._ledger.results[SPOOLED]:
+        if spooled := self._deliveries.results[SPOOLED]:
             logger.warning("%s left in the spool for the next start", _traces(spooled))
 
     @property
     def lost(self) -> int:
         """How many traces an output has dropped, in whole or in part."""
-        return sum(self._ledger.results[result] for result in (PARTIAL, FAILED, QUEUE_FULL))
+        return sum(self._deliveries.results[result] for result in (PARTIAL, FAILED, QUEUE_FULL))
 
     def submit(
         self, trace: Trace, trigger: str | None, done: Callable[[str], None] | None = None
@@ -104,7 +104,7 @@ class Outputs:
         It may run on any thread, this one included, and as late as the end of an outage.
         """
         self._check_traceparent(trace.traceparent)
-        reporters = self._ledger.open(max(1, len(self._entrances)), done)
+        reporters = self._deliveries.open(max(1, len(self._entrances)), done)
         if not self._entrances:
             reporters[0](DELIVERED)
             return

@@ -9,9 +9,9 @@ from typing import Any
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as proto  # type: ignore
 from perfetto.trace_builder.proto_builder import TraceProtoBuilder  # type: ignore
 
+from .envelope import Envelope
 from .model import Span, Trace
 from .pacing import paced
-from .parcel import Parcel
 
 _PACKETS_A_WRITE = 1024
 _MAX_THREADS = 4096
@@ -24,9 +24,9 @@ class PerfettoEncoder:
     def __init__(self) -> None:
         self._ends: dict[int, list[int]] = {}  # by thread, where each of its rows is free from
 
-    def encode(self, parcel: Parcel) -> Iterator[bytes]:
+    def encode(self, envelope: Envelope) -> Iterator[bytes]:
         sequence = 2 + int.from_bytes(os.urandom(3))
-        packets = paced(self._packets(parcel))
+        packets = paced(self._packets(envelope))
         while batch := list(islice(packets, _PACKETS_A_WRITE)):
             builder = TraceProtoBuilder()
             for packet in batch:
@@ -34,8 +34,8 @@ class PerfettoEncoder:
             builder.trace.packet.extend(batch)
             yield builder.serialize()
 
-    def _packets(self, parcel: Parcel) -> Iterator[Any]:
-        trace = parcel.trace
+    def _packets(self, envelope: Envelope) -> Iterator[Any]:
+        trace = envelope.trace
         pid = _id(trace.resource.get("process.pid"), 1)
         tid = _id(trace.root.attributes.get("thread.id"), pid)
         name = trace.resource.get("process.executable.name", trace.resource.get("service.name", ""))
@@ -49,7 +49,7 @@ class PerfettoEncoder:
         if row := self._free_row(thread, trace.root):
             track = _uuid(pid, tid, row)
             yield _track(uuid=track, parent_uuid=process, name=f"{label} ({row + 1})")
-        yield from _slices(parcel, track)
+        yield from _slices(envelope, track)
 
         for event, samples in trace.counters.items():
             counter = _uuid(pid, tid, row, event)
@@ -69,8 +69,8 @@ class PerfettoEncoder:
         return row
 
 
-def _slices(parcel: Parcel, track: int) -> Iterator[Any]:
-    spans = parcel.trace.spans
+def _slices(envelope: Envelope, track: int) -> Iterator[Any]:
+    spans = envelope.trace.spans
     entered: list[int] = []
     for index, span in enumerate(spans):
         while entered and entered[-1] != span.parent:
@@ -80,9 +80,9 @@ def _slices(parcel: Parcel, track: int) -> Iterator[Any]:
         attributes = dict(span.attributes)
         attributes.pop("tailsnap.duration_ns", None)  # Perfetto shows nanoseconds by itself
         if index == 0:
-            attributes["trace_id"] = parcel.trace_id.hex()
-            if parcel.trace.error:
-                attributes["error"] = parcel.trace.error
+            attributes["trace_id"] = envelope.trace_id.hex()
+            if envelope.trace.error:
+                attributes["error"] = envelope.trace.error
         for key, value in attributes.items():
             packet.track_event.debug_annotations.add(name=key, **{_FIELDS[type(value)]: value})
         yield packet

@@ -7,8 +7,8 @@ import socket
 from functools import cache
 from urllib.parse import unquote
 
+from .envelope import clean_attributes
 from .model import Attributes
-from .parcel import clean_attributes
 
 logger = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from .delivery import Job
+from .envelope import Envelope, unpack
 from .errors import SettingsError
-from .ledger import Job
 from .metrics import EXPORT_QUEUE_BYTES, Metrics
-from .parcel import Parcel, unpack
 from .spool_v1 import VERSION
 from .trace_file import write_all, write_failure
 from .trouble import Trouble
@@ -38,7 +38,7 @@ def encode_record(payload: bytes) -> bytes:
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(payload)) + payload
 
 
-def decode_record(record: bytes) -> Parcel:
+def decode_record(record: bytes) -> Envelope:
     """Raises ValueError for anything but a whole record of a known version."""
     if len(record) < _HEADER.size or not record.startswith(_MAGIC):
         raise ValueError("not a spool record")
@@ -126,7 +126,7 @@ class Spool:
         job.spooled, job.payload = path, b""
         return job
 
-    def read(self, path: Path) -> Parcel | None:
+    def read(self, path: Path) -> Envelope | None:
         """None, once reported, when the file does not hold a trace that we can send."""
         try:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:

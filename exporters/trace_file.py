@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
+from .delivery import DELIVERED, FAILED, Job
+from .envelope import Envelope, unpack
 from .errors import SettingsError
-from .ledger import DELIVERED, FAILED, Job
-from .parcel import Parcel, unpack
 from .trouble import Trouble
 
-Encoder = Callable[[Parcel], Iterable[bytes]]
+Encoder = Callable[[Envelope], Iterable[bytes]]
 
 
 def encoder_for(path: Path) -> Encoder:
@@ -88,12 +88,12 @@ class TraceFile:
         return status.st_dev, status.st_ino
 
     def deliver(self, job: Job) -> None:
-        parcel = unpack(job.payload)
+        envelope = unpack(job.payload)
         try:
             self._follow_rotation()
             if not self._written:
                 self._prepare()
-            self._write(self._encode(parcel))
+            self._write(self._encode(envelope))
         except OSError as error:
             self._trouble.report(write_failure(error), f"dropping traces: {error.strerror}")
             job.finish(FAILED)

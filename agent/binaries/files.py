@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ..capture.snapshot import Region
+from ..model.snapshot import Region
 
 
 class Files(Protocol):

@@ -1,8 +1,8 @@
 """What a file's code may do that does not go with probes, judged without running it."""
 
+from ..model.plan import Habits
 from . import system_calls_x86_64
 from .binary import Binary
-from .plan import Habits
 from .system_calls_x86_64 import Number, SystemCall
 
 _PROT_EXEC = 4

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from ..capture.snapshot import Region
 from ..errors import InputError
+from ..model.snapshot import Region
 
 log = logging.getLogger(__name__)
 

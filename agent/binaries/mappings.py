@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
-from ..capture.snapshot import Region
+from ..model.snapshot import Region
 
 
 class Mappings:

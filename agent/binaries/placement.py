@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from ..errors import InputError
+from ..model.plan import Placement, Site
 from . import x86_64
 from .binary import Binary, Extent
 from .body import Body, body_of, parent_of
 from .go_table import is_go_program
 from .hazards import hazard
-from .plan import Placement, Site
 from .x86_64 import Flow, Instruction
 
 MAX_RETURN_ADDRESSES = 8

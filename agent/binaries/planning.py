@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...exporters.text import printable
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..errors import InputError
+from ..model.plan import Placement, Plan, Site
 from . import names, plt_x86_64, x86_64
 from .binary import Binary, Extent
 from .body import body_of, parent_of
@@ -15,7 +16,6 @@ from .folding import folding_warnings
 from .go_generics import wrapper_warnings
 from .lookup import callers_text, find_functions, inlined_into
 from .placement import place_function, place_point, site_after_call
-from .plan import Placement, Plan, Site
 from .runtime_sites import runtime_sites as runtime_sites
 from .symbols import Symbol
 from .usdt import operand, usdt_probes

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..errors import InputError
+from ..model.plan import RuntimeSites, Site
 from . import x86_64
 from .binary import Binary
 from .habits import habits
 from .placement import body_around, place_function, site_of
-from .plan import RuntimeSites, Site
 from .symbols import Symbol
 from .x86_64 import Flow
 

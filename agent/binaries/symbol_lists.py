@@ -6,7 +6,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from ...exporters.text import printable
-from ..tree.events import Frame
+from ..model.call_events import Frame
 from . import names
 
 MAX_BYTES = 64 << 20

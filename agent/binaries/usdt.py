@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..model.plan import Operand
 from .binary import Binary
 from .elf import Elf
-from .plan import Operand
 
 _NT_STAPSDT = 3
 _INSTRUCTION_POINTER = 16

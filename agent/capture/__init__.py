@@ -1,1 +1,1 @@
-"""Perf events, rings, snapshots and perf.data."""
+"""Recording threads while they are inside calls, and making snapshots of the slow ones."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from ...bpf.layout import RecordKind
+from ..model.snapshot import Sample, Stack, Wait
 from .records import Prefix, StrandId, header_of, stack_of, wait_of, without_stack
-from .snapshot import Sample, Stack, Wait
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
 

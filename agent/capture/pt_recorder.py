@@ -12,11 +12,11 @@ from typing import Self
 
 from ..config.settings import CaptureSettings
 from ..hardware.intel_pt import PtSetup
+from ..model.snapshot import PtBuffer, PtRecording
+from ..perf.pt_clock import TscClock
+from ..perf.pt_event import AuxEvent, KernelAuxEvent, OpenAuxEvent
+from ..perf.pt_ring import latest, take
 from ..targets.procfs import thread_ids
-from .pt_clock import TscClock
-from .pt_event import AuxEvent, KernelAuxEvent, OpenAuxEvent
-from .pt_ring import latest, take
-from .snapshot import PtBuffer, PtRecording
 
 BUDGET = 256 << 20  # for all the rings together
 DEFAULT_RING = 4 << 20

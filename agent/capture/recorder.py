@@ -12,9 +12,9 @@ from ...bpf.libbcc import attach_raw_tracepoint
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
 from ..hardware.choice import Choice
-from .perf_event import Attr, EventType, Flag, PerfEvent, SampleType, Software, online_cpus
+from ..perf.event import Attr, EventType, Flag, PerfEvent, SampleType, Software, online_cpus
+from ..perf.rings import OverwritingRing
 from .records import PERF_HEADER_BYTES, PREFIX_BYTES, Prefix
-from .rings import OverwritingRing
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Recorder:
         self._choice = choice
         self._cpus = online_cpus()
         self._ticks: list[PerfEvent] = []
-        self._patrol: tuple[int, PerfEvent] | None = None
+        self._deadline_timer: tuple[int, PerfEvent] | None = None
         self._rings: list[tuple[int, OverwritingRing]] = []
         share = 1 << (_RING_BUDGET // 2 // len(self._cpus)).bit_length() - 1
         size = max(_SMALLEST_RING, min(_LARGEST_RING, share))
@@ -108,14 +108,17 @@ class Recorder:
             for attr, cpus in attrs:
                 self._ticks += (open_with_program(attr, program, cpu=cpu) for cpu in cpus)
 
-    def patrol(self, period: int | None) -> None:
+    def check_deadlines(self, period: int | None) -> None:
         """Looks for sleeping calls that are due, this often."""
-        if self._patrol and self._patrol[0] != period:
-            self._patrol[1].close()
-            self._patrol = None
-        if period and not self._patrol:
-            program = self._programs.load("on_patrol", ProgramType.PERF_EVENT)
-            self._patrol = (period, open_with_program(_timer(period), program, cpu=self._cpus[0]))
+        if self._deadline_timer and self._deadline_timer[0] != period:
+            self._deadline_timer[1].close()
+            self._deadline_timer = None
+        if period and not self._deadline_timer:
+            program = self._programs.load("on_deadline_timer", ProgramType.PERF_EVENT)
+            self._deadline_timer = (
+                period,
+                open_with_program(_timer(period), program, cpu=self._cpus[0]),
+            )
 
     def fast_ticks(self, tid: int) -> list[PerfEvent]:
         """For one thread, so that no other pays for them."""
@@ -157,7 +160,7 @@ class Recorder:
 
     def __exit__(self, *_: object) -> None:
         self.tick(False)
-        self.patrol(None)
+        self.check_deadlines(None)
         self._resources.close()
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ...bpf import layout
 from ...exporters.text import printable
-from .snapshot import Stack, Wait
-from .x86_64 import INSTRUCTION_POINTER, dwarf_registers, syscall_name
+from ..arch.x86_64.registers import INSTRUCTION_POINTER, dwarf_registers, syscall_name
+from ..model.snapshot import Stack, Wait
 
 StrandId = tuple[int, int]  # struct strand_key
 

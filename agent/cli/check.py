@@ -19,8 +19,6 @@ from ..config.rule import Rule
 from ..config.settings import MAX_TRIGGERS, ExitProbe, Trigger
 from ..errors import TailsnapError
 from ..hardware.choice import choose
-from ..session.planner import Planner
-from ..session.survey import survey
 from ..session.tracer import Measurement, Tracer
 from ..targets import procfs
 from ..targets.matching import candidate_rules, triggers_in_place
@@ -28,6 +26,8 @@ from ..targets.node import blind_spots, in_cluster, node_name
 from ..targets.pod import Placement, Pods
 from ..targets.pod_rules import weigh_requests
 from ..targets.process import Process, read_process
+from ..triggers.planner import Planner
+from ..triggers.survey import survey
 from .options import POSITIVE_DURATION
 
 logger = logging.getLogger(__name__)

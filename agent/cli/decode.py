@@ -16,9 +16,6 @@ from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ...exporters.outputs import ExportSettings, Outputs, check_settings
 from ...exporters.text import printable
-from ..capture.perf_data.reader import read_perf_data
-from ..capture.perf_script import read_perf_script
-from ..capture.snapshot import Snapshot
 from ..config.settings import DEFAULT_MAX_SPANS
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..decode.function_names import names_function
@@ -27,6 +24,9 @@ from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
 from ..decode.traces import Decoder
 from ..errors import InputError, TailsnapError
+from ..formats.perf_data.reader import read_perf_data
+from ..formats.perf_script.reader import read_perf_script
+from ..model.snapshot import Snapshot
 from ..session.priority import raise_descriptor_limit
 from .help import HeadedCommand
 from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options

@@ -13,8 +13,8 @@ from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
 from ..log_writer import publish_dropped_lines
 from ..session.family import Family
-from ..session.image import NOT_LOADED
 from ..session.tracer import Tracer
+from ..triggers.image import NOT_LOADED
 from .options import TraceOptions
 
 log = logging.getLogger(__name__)

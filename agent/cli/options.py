@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from ...exporters.outputs import ExportSettings
 from ..config.address import parse_address
 from ..config.argument import parse_argument
-from ..config.callgraph_mode import CallgraphMode, parse_callgraph_mode
+from ..config.callgraph_mode import parse_callgraph_mode
 from ..config.consistency import consistent_capture, consistent_trigger
 from ..config.duration import parse_duration, parse_positive_duration
 from ..config.event_spec import parse_events
@@ -31,6 +31,7 @@ from ..config.size import parse_size
 from ..config.timer_resolution import parse_timer_resolution
 from ..config.trigger_spec import parse_trigger_spec
 from ..errors import InputError
+from ..model.snapshot import CallgraphMode
 from .help import options_under
 
 Command = Callable[..., Any]

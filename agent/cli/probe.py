@@ -8,18 +8,18 @@ from typing import Any
 
 import click
 
-from ..capture.perf_event import EventType
 from ..config.event_spec import EventSpec
 from ..config.settings import CaptureSettings
 from ..errors import InputError, TailsnapError
 from ..hardware.choice import choose
 from ..hardware.counters import counter
-from ..hardware.event_names import SPELLINGS
 from ..hardware.events import event_support
 from ..hardware.intel_pt import pt_support
 from ..hardware.lbr import lbr_support
 from ..hardware.node import Node
 from ..hardware.self_test import cases, run_case
+from ..perf.event import EventType
+from ..perf.event_names import SPELLINGS
 from ..triggers.requirements import missing_requirements
 
 _LABEL_WIDTH = 16

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from ...exporters.text import printable
-from ..binaries import address_space
 from ..binaries.local_files import LocalFiles
 from ..binaries.mappings import is_anonymous
-from ..capture.snapshot import Region
+from ..decode import address_space
+from ..model.snapshot import Region
 
 log = logging.getLogger(__name__)
 

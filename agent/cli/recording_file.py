@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from ..capture.perf_data.reader import is_perf_data
-from ..capture.perf_data.samples import scratch_file
-from ..capture.perf_script import read_perf_script
 from ..errors import InputError
+from ..formats.perf_data.reader import is_perf_data
+from ..formats.perf_data.samples import scratch_file
+from ..formats.perf_script.reader import read_perf_script
 
 _MAX_PIPED = 8 << 30
 _CHUNK = 1 << 20

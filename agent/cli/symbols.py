@@ -12,10 +12,10 @@ import click
 from ...exporters.text import printable
 from ..binaries.listing import Listing
 from ..binaries.local_files import LocalFiles
-from ..capture.regions import read_regions
 from ..errors import InputError, TailsnapError
 from ..sandbox.worker import Worker
 from ..targets import procfs
+from ..targets.regions import read_regions
 
 _PATH_MAX = 4096
 _File = tuple[str, str, int, LocalFiles]  # the prefix of its triggers, its path, its descriptor

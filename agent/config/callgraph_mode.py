@@ -1,21 +1,9 @@
 """How a sample's stack is found: `--callgraph-mode`."""
 
 import re
-from enum import StrEnum
 
+from ..model.snapshot import CallgraphMode
 from .choice import parse_choice
-
-
-class CallgraphMode(StrEnum):
-    LBR = "lbr"
-    LBR_NO_STITCH = "lbr-no-stitch"
-    DWARF = "dwarf"
-    FP = "fp"
-
-    @property
-    def uses_lbr(self) -> bool:
-        return self in (CallgraphMode.LBR, CallgraphMode.LBR_NO_STITCH)
-
 
 # magic-trace's S-expressions, as their words.
 _OTHER_SPELLINGS = {

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from ..model.snapshot import CallgraphMode
 from .argument import Argument
-from .callgraph_mode import CallgraphMode
 from .choice import parse_choice
 from .event_spec import EventSpec
 from .number import parse_count

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ...exporters.model import Attributes, Span, Trace
 from ...exporters.text import printable
-from ..capture.snapshot import Call, Snapshot
-from ..tree.events import Frame
+from ..model.call_events import Frame
+from ..model.snapshot import Call, Snapshot
 from ..tree.folding import FrameTable
 from ..tree.spans import Tallies, build_spans
 from .history import History

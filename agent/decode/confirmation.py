@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from ..binaries.address_space import AddressSpace
-from ..capture.snapshot import Call, Snapshot, Stack
+from ..model.snapshot import Call, Snapshot, Stack
+from .address_space import AddressSpace
 
 _WORD = 8
 

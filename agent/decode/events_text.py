@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...exporters.text import printable
 from ..binaries.files import Files
-from ..capture.snapshot import Snapshot
-from ..tree.events import ESTIMATED, FLAG_BITS, LEAVE, RESUMED, CallEvents
+from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, RESUMED, CallEvents
+from ..model.snapshot import Snapshot
 from .traces import Decoder
 
 _MAX_INDENT = 64

@@ -8,7 +8,7 @@ from operator import attrgetter
 from statistics import median_low
 from typing import NamedTuple
 
-from ..capture.snapshot import Sample, Snapshot, Wait
+from ..model.snapshot import Sample, Snapshot, Wait
 from .paths import Path
 from .stacks import StackReader
 from .wait_places import inferred_place, sampled_place

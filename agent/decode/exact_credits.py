@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ..model.call_events import FLAG_BITS, CallEvents, Frame
 from ..tree import _calls
-from ..tree.events import FLAG_BITS, CallEvents, Frame
 from .evidence import Sighting
 from .sampled import Credits, weight
 

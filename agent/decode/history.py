@@ -4,8 +4,8 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 
-from ..capture.snapshot import Call, Snapshot, Wait
-from ..tree.events import FLAG_BITS, LEAVE, CallEvents, Frame
+from ..model.call_events import FLAG_BITS, LEAVE, CallEvents, Frame
+from ..model.snapshot import Call, Snapshot, Wait
 from .evidence import Evidence, Sighting
 from .exact_credits import exact_credits
 from .paths import FrameIndex

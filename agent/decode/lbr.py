@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..capture.snapshot import Stack
+from ..model.snapshot import Stack
 
 _MAX_STITCHED = 1024
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..tree.events import Frame
+from ..model.call_events import Frame
 
 Path = tuple[int, ...]
 

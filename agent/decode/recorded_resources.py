@@ -4,7 +4,7 @@ from posixpath import basename
 
 from ...exporters.model import Attributes
 from ...exporters.text import printable
-from ..capture.snapshot import Snapshot
+from ..model.snapshot import Snapshot
 
 _COMM_LENGTH = 15
 

@@ -2,7 +2,7 @@
 
 from ...exporters.model import Attributes, Span, Trace
 from ...exporters.text import printable
-from ..capture.snapshot import Call, Outcome, Snapshot, Thread
+from ..model.snapshot import Call, Outcome, Snapshot, Thread
 
 TRACEPARENT = "traceparent"
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from operator import attrgetter, itemgetter
 
 from ...exporters.model import BLOCKED, RUNNABLE
-from ..capture.snapshot import Wait
+from ..model.snapshot import Wait
 from .evidence import Evidence, Sighting
 from .paths import Path, shared_prefix
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
 
-from ..tree.events import ESTIMATED, FLAG_BITS, LEAVE, CallEvents
+from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, CallEvents
 from .evidence import Evidence, Sighting
 from .paths import FrameIndex, Path, shared_depth
 from .runs import Run

@@ -7,10 +7,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
-from ..binaries.address_space import AddressSpace, Unwound
-from ..capture.snapshot import Call, Snapshot, Stack
-from ..config.callgraph_mode import CallgraphMode
-from ..tree.events import Frame
+from ..model.call_events import Frame
+from ..model.snapshot import Call, CallgraphMode, Snapshot, Stack
+from .address_space import AddressSpace, Unwound
 from .function_names import names_function
 from .lbr import LbrStitcher, unstitched
 from .paths import FrameIndex, Path

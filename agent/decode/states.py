@@ -1,8 +1,8 @@
 """Frames for time that belongs to no function."""
 
 from ...exporters.model import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
-from ..capture.snapshot import Wait
-from ..tree.events import Frame
+from ..model.call_events import Frame
+from ..model.snapshot import Wait
 
 UNTRACED_FRAME = Frame(UNTRACED)
 DECODE_ERROR_FRAME = Frame(DECODE_ERROR)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
-from ..tree.events import Frame
+from ..model.call_events import Frame
 from .evidence import Sighting
 from .paths import Path, shared_prefix
 from .runs import Pause, Run, woken

@@ -8,12 +8,12 @@ from functools import cache
 from typing import Self
 
 from ...exporters.model import Trace
-from ..binaries.address_space import AddressSpace
 from ..binaries.files import Files
-from ..capture.snapshot import Call, Region, Sample, Snapshot, Thread
 from ..config.settings import DEFAULT_MAX_SPANS
-from ..tree.events import CallEvents
+from ..model.call_events import CallEvents
+from ..model.snapshot import Call, Region, Sample, Snapshot, Thread
 from ..tree.folding import FrameTable
+from .address_space import AddressSpace
 from .assembly import MAX_CALLERS, assemble, code_attributes
 from .evidence import Evidence, ThreadKey, gather
 from .function_names import names_function

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..capture.snapshot import Call, Outcome, Thread
+from ..model.call_events import ESTIMATED, FLAG_BITS, RESUMED, CallEvents, Frame
+from ..model.snapshot import Call, Outcome, Thread
 from ..tree import _calls
-from ..tree.events import ESTIMATED, FLAG_BITS, RESUMED, CallEvents, Frame
 from .function_names import names_function
 from .history import History
 from .sampled import between

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Protocol
 
-from ..capture.perf_data.scheduling import SWITCH_EVENTS
-from ..capture.snapshot import Wait
+from ..model.snapshot import Wait
+from ..perf.event_names import SWITCH_EVENTS
 from .paths import Path, shared_prefix
 
 _TIME = attrgetter("time")

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..capture.perf_event import Attr
-from ..capture.snapshot import Mode
-from ..config.callgraph_mode import CallgraphMode
 from ..config.event_spec import EventSpec
 from ..config.settings import CaptureSettings
 from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
+from ..model.snapshot import CallgraphMode, Mode
+from ..perf.event import Attr
 from .counters import Counter, counter, set_frequency
 from .events import Attrs, event_support
 from .intel_pt import PtSetup, pt_setup, pt_support

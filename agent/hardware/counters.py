@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..capture.perf_event import Attr, EventType, Flag
 from ..config.event_spec import EventSpec
-from .event_names import generic_name
+from ..perf.event import Attr, EventType, Flag
+from ..perf.event_names import generic_name
 from .events import Attrs, resolve
 from .node import Node
 

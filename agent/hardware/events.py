@@ -4,9 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from ..capture.perf_event import Attr, EventType, Flag, online_cpus
 from ..errors import InputError
-from .event_names import GENERIC, PMU_TYPE_SHIFT, SPELLINGS
+from ..perf.event import Attr, EventType, Flag, online_cpus
+from ..perf.event_names import GENERIC, PMU_TYPE_SHIFT, SPELLINGS
 from .node import CORE_PMUS, Node, Pmu, Support, refusal
 from .vendor_events import vendor_attrs, vendor_names
 

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..capture.perf_event import Attr, Flag
 from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
+from ..perf.event import Attr, Flag
 from .node import Node, Pmu, Support, refusal
 
 _NORMAL = {"cyc": 1, "cyc_thresh": 1, "mtc_period": 0}

@@ -3,8 +3,8 @@
 import errno
 from enum import IntFlag
 
-from ..capture.perf_event import Attr, SampleType
 from ..config.event_spec import EventSpec
+from ..perf.event import Attr, SampleType
 from .counters import counter
 from .node import Node, Support, refusal
 

@@ -5,15 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..capture.perf_event import (
-    Attr,
-    EventType,
-    Flag,
-    PerfEvent,
-    Software,
-    online_cpus,
-    parse_cpu_list,
-)
+from ..perf.event import Attr, EventType, Flag, PerfEvent, Software, online_cpus, parse_cpu_list
 
 CORE_PMUS = ("cpu", "cpu_core", "cpu_atom", "cpu_lowpower")
 _CONFIGS = ("config", "config1", "config2")

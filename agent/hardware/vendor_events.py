@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 
-from ..capture.perf_event import Attr
+from ..perf.event import Attr
 
 _FIELD = re.compile(r"^ +(?:\{ \w+, )?(type|config[12]?)(?: \})? +(\w+)", re.MULTILINE)
 

@@ -10,8 +10,8 @@ from types import ModuleType
 
 import msgspec
 
-from ..capture.snapshot import Region
 from ..errors import InputError, TailsnapError
+from ..model.snapshot import Region
 from .confinement import confine
 from .wire import Failure, FileRequest, Request, Result, receive, send
 

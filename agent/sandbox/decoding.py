@@ -3,12 +3,12 @@
 from contextlib import suppress
 from importlib import import_module
 
-from ..binaries.address_space import AddressSpace
 from ..binaries.files import Files
-from ..capture.snapshot import Snapshot
 from ..decode import events_text as text
 from ..decode import traces
+from ..decode.address_space import AddressSpace
 from ..decode.confirmation import is_confirmed
+from ..model.snapshot import Snapshot
 
 # The decoder imports these when it meets Intel PT, but a confined worker can open no file.
 for _module in ("splice", "threads", "x86_64_packets"):

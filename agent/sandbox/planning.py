@@ -4,8 +4,8 @@ from ..binaries import planning
 from ..binaries.binary import open_binary
 from ..binaries.files import Files
 from ..binaries.listing import list_triggers as list_triggers
-from ..binaries.plan import Plan, RuntimeSites, Site
 from ..config.trigger_spec import TriggerSpec
+from ..model.plan import Plan, RuntimeSites, Site
 
 
 def plan_probes(files: Files, fd: int, path: str, spec: TriggerSpec) -> Plan:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from ..capture.snapshot import Region
+from ..model.snapshot import Region
 
 _LENGTH = struct.Struct("Q")
 

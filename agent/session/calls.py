@@ -8,8 +8,8 @@ from ...bpf.layout import CallFlag, EndingFlag
 from ...exporters.model import Attributes
 from ...exporters.text import printable
 from ..capture.evidence import Evidence
-from ..capture.snapshot import Call, Outcome, PtRecording, Region, Snapshot, Thread
 from ..hardware.choice import Choice
+from ..model.snapshot import Call, Outcome, PtRecording, Region, Snapshot, Thread
 from ..triggers.table import Slot
 
 

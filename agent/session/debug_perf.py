@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from ..capture.snapshot import Snapshot
+from ..model.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 
 def keep_snapshot(directory: Path, snapshot: Snapshot, events_text: Callable[[], str]) -> None:
     """The perf.data comes first, because it matters most when the decoder fails."""
-    from ..capture.perf_data.writer import write_perf_data
+    from ..formats.perf_data.writer import write_perf_data
 
     pid = snapshot.threads[0].pid if snapshot.threads else 0
     end = snapshot.call.end if snapshot.call else 0

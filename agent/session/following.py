@@ -11,11 +11,11 @@ from ...bpf.programs import Programs
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ..capture.evidence import Evidence
-from ..capture.perf_event import PerfEvent
 from ..capture.recorder import Recorder
 from ..capture.records import strand_id
 from ..capture.strands import present_wait
 from ..capture.tracking.events import CallId
+from ..perf.event import PerfEvent
 from ..triggers.attachment import Attachment
 from ..triggers.overdue import catch_return
 

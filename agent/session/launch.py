@@ -15,8 +15,8 @@ from typing import NoReturn
 
 from ..errors import InputError
 from ..targets import loader
-from .image import Image
-from .planner import Planner
+from ..triggers.image import Image
+from ..triggers.planner import Planner
 
 _LIBRARY = re.compile(r"(?:=> |^\s)(/.*) \(0x", re.MULTILINE)
 

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 from ...bpf import layout
 from ...bpf.layout import CallFlag, EndingFlag, NoticeKind
 from ..capture.evidence import Evidence
+from ..capture.history import History
 from ..capture.recorder import Recorder
 from ..capture.records import StrandId, strand_id
-from ..capture.snapshot import Outcome, PtRecording
 from ..capture.strands import forget_goroutine, goroutines_before
 from ..capture.tracking import events, steps
 from ..capture.tracking.events import CallId, Report, Verdict
+from ..model.snapshot import Outcome, PtRecording
 from ..targets import procfs
 from ..triggers.arguments import argument_values
 from ..triggers.attachment import Attachment
+from ..triggers.watch import Probing, Watch
 from .calls import Capture, Ended
 from .following import Followed, Following, call_id
-from .history import History
 from .ledger import Ledger
 from .reports import Collected, Reports
-from .watch import Probing, Watch
 
 if TYPE_CHECKING:
     from ..capture.pt_recorder import PtRecorder
@@ -192,7 +192,7 @@ class Notices:
             watch.resource,
             trigger.max_spans,
             # Where the outer call is real, an inner one is just its recursion.
-            None if ending.call.flags & CallFlag.INNER else attachment.note_impostor,
+            None if ending.call.flags & CallFlag.INNER else attachment.note_false_match,
         )
 
     def report_history(self, watch: Watch, max_spans: int) -> None:

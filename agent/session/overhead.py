@@ -15,8 +15,8 @@ from ..triggers.budget import Action, Budget, Usage
 from ..triggers.costs import Costs
 from ..triggers.debug_registers import why_wanted
 from ..triggers.overdue import why_not_overdue
+from ..triggers.watch import Probing, Watch
 from .following import Following
-from .watch import Probing, Watch
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +112,10 @@ class Overhead:
         trigger = attachment.slot.trigger
         budget = self._budgets.setdefault(attachment, Budget(trigger.limits.overhead))
         auto = trigger.exit_probe is ExitProbe.AUTO
-        if auto and attachment.overdue and (attachment.has_impostors or self._keeps_off(watch)):
+        if auto and attachment.overdue and (attachment.has_false_matches or self._keeps_off(watch)):
             action: Action | None = Action.SITES
         else:
-            may = auto and not attachment.overdue and not attachment.has_impostors
+            may = auto and not attachment.overdue and not attachment.has_false_matches
             may = may and budget.is_exceeded(usage) and not why_not_overdue(attachment)
             may = may and not self._keeps_off(watch)
             action = budget.judge(usage, time.monotonic(), may_go_overdue=may)

@@ -6,11 +6,11 @@ from typing import Self
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ..capture.sideband import Exited, Lost, Named, Sideband, Started
-from ..capture.snapshot import Region
-from .history import History
-from .threads import ThreadHardware
-from .watch import Watch
+from ..capture.history import History
+from ..capture.threads import ThreadHardware
+from ..model.snapshot import Region
+from ..perf.sideband import Exited, Lost, Named, Sideband, Started
+from ..triggers.watch import Watch
 
 _CHECK_SECONDS = 0.5
 _CHECKED_A_SECOND = 100

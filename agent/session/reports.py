@@ -10,15 +10,15 @@ from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes, Trace
 from ...exporters.outputs import Outputs
-from ..capture.regions import ProcessFiles
-from ..capture.snapshot import Snapshot
 from ..capture.tracking import events, steps
 from ..capture.tracking.events import Report
 from ..config.settings import CaptureSettings
 from ..decode.root_span import bare_trace
 from ..errors import TailsnapError
 from ..hardware.choice import Choice
+from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
+from ..targets.regions import ProcessFiles
 from .calls import Capture
 from .debug_perf import keep_snapshot
 from .ledger import Ledger

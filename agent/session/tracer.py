@@ -15,34 +15,34 @@ from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ...exporters.outputs import Outputs
+from ..capture.history import History
 from ..capture.recorder import Recorder
-from ..capture.sideband import Sideband
 from ..capture.strands import forget_goroutines
+from ..capture.threads import ThreadHardware
 from ..capture.tracking.events import TriggerAdded, TriggerRemoved
 from ..capture.tracking.tracker import CallTracker
-from ..config.callgraph_mode import CallgraphMode
 from ..config.settings import DEFAULT_MAX_SPANS, CaptureSettings, ExitProbe, Trigger
 from ..errors import TailsnapError
 from ..hardware.choice import Choice, choose
+from ..model.snapshot import CallgraphMode
+from ..perf.sideband import Sideband
 from ..sandbox.worker import Worker
+from ..targets.program_age import RecentStarts
 from ..triggers.arguments import OperandTable
 from ..triggers.costs import measure_costs
+from ..triggers.image import Image
+from ..triggers.planner import Planner
 from ..triggers.probes import ProbeThread
 from ..triggers.requirements import bcc_missing, missing_requirements
 from ..triggers.table import TriggerTable
-from .history import History
-from .image import Image
+from ..triggers.watch import Probing, Watch
 from .ledger import Ledger
 from .notices import Notices
 from .overhead import Measurement as Measurement
 from .overhead import Overhead
-from .planner import Planner
 from .priority import raise_descriptor_limit, run_promptly
 from .processes import Processes
-from .program_age import RecentStarts
 from .reports import Reports
-from .threads import ThreadHardware
-from .watch import Probing, Watch
 
 log = logging.getLogger(__name__)
 
@@ -293,7 +293,9 @@ class Tracer:
 
     def _settle(self) -> None:
         self._recorder.tick(bool(self._watches))
-        self._recorder.patrol(self._table.patrol_period() if self._watches else None)
+        self._recorder.check_deadlines(
+            self._table.deadline_timer_period() if self._watches else None
+        )
         self._overhead.count_processes(self._watches.values())
 
     def _execed(self, watch: Watch, when: int) -> None:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..capture.regions import read_regions
 from . import procfs
+from .regions import read_regions
 
 _LOADER = re.compile(r"ld(-linux.*|-musl.*|-[0-9.]+)?\.so(\.[0-9]+)?")
 _TAKE_A_VALUE = (

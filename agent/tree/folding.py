@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...exporters.model import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
+from ..model.call_events import Frame
 from . import _calls
-from .events import Frame
 
 ROOT = 0
 NEVER_APART = 2**63 - 1

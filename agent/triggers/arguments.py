@@ -7,10 +7,10 @@ from ...bpf.layout import OperandKind
 from ...bpf.programs import Programs
 from ...exporters.model import Attributes
 from ...exporters.text import printable
-from ..binaries.plan import Operand, Placement
-from ..capture.x86_64 import C_ARGUMENTS, GO_ARGUMENTS, REGISTER_WORDS
+from ..arch.x86_64.registers import C_ARGUMENTS, GO_ARGUMENTS, REGISTER_WORDS
 from ..config.argument import Argument
 from ..errors import InputError
+from ..model.plan import Operand, Placement
 
 
 class OperandTable:

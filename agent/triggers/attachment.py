@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ...bpf import layout
 from ...bpf.layout import SiteFlag, site_constant
 from ...bpf.programs import Programs
-from ..binaries.plan import Placement, Site
-from ..capture.regions import MappedFile
 from ..errors import InputError
+from ..model.plan import Placement, Site
+from ..targets.mapped_file import MappedFile
 from .arguments import OperandTable
 from .probes import Probe, ProbeSet
 from .table import Slot
@@ -46,7 +46,7 @@ class Attachment:
         self.overdue = False
         self.paused = False
         self.held = False  # the process may copy its code, or has
-        self.has_impostors = False
+        self.has_false_matches = False
         self.since = 0  # when the probes went live; 0 while they are not
         self._programs = programs
         self._operands = operands
@@ -67,9 +67,9 @@ class Attachment:
         tail_calls = any(start.placement.tail_calls for start in self.starts)
         return self.overdue or (self.framed and tail_calls and not self.is_go)
 
-    def note_impostor(self) -> None:
+    def note_false_match(self) -> None:
         """Another function was called from the same place, and taken for ours."""
-        self.has_impostors = True
+        self.has_false_matches = True
 
     def probes_return_address(self, file: MappedFile, offset: int) -> bool:
         planned = [(s.file, site) for s in self.starts for site in s.placement.return_addresses]

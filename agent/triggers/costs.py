@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...bpf import layout
 from ...bpf.loading import ProgramType
 from ...bpf.uprobes import attach_uprobe
-from ..capture.regions import read_regions
+from ..targets.regions import read_regions
 from . import _calibration
 from .probes import ProbeThread
 

@@ -18,8 +18,8 @@ from typing import Self
 
 from ..binaries import file_threads
 from ..binaries.local_files import file_system_type
-from ..capture.mapped_file import MappedFile
 from ..errors import TailsnapError
+from ..targets.mapped_file import MappedFile
 
 log = logging.getLogger(__name__)
 

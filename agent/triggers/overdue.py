@@ -5,9 +5,9 @@ import functools
 from ...bpf.layout import SiteFlag, site_constant
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
-from ..capture.perf_event import Attr, EventType, Flag, PerfEvent
+from ..arch.x86_64.registers import BREAKPOINT_LENGTH
 from ..capture.recorder import open_with_program
-from ..capture.x86_64 import BREAKPOINT_LENGTH
+from ..perf.event import Attr, EventType, Flag, PerfEvent
 from .attachment import Attachment
 from .table import MS
 

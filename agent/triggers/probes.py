@@ -21,8 +21,8 @@ from ...bpf.errors import BpfError
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
 from ...bpf.uprobes import attach_uprobe, has_links
-from ..capture.regions import MappedFile
 from ..errors import TailsnapError
+from ..targets.mapped_file import MappedFile
 from .leases import Leases, changed
 
 T = TypeVar("T")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..binaries.plan import RuntimeSites
-from ..capture.regions import MappedFile
+from ..model.plan import RuntimeSites
+from ..targets.mapped_file import MappedFile
 from .attachment import site_probe
 from .probes import Probe
 

@@ -17,7 +17,7 @@ MS = 1_000_000
 # Python hears of a call in time to speed up the ticks, and before the rings forget its start.
 _EARLIEST_NOTICE = 2 * MS
 _LATEST_NOTICE = 200 * MS
-_SLOW_PATROL = 10 * MS
+_SLOW_DEADLINE_TIMER = 10 * MS
 
 
 @dataclass(eq=False)
@@ -81,9 +81,9 @@ class TriggerTable:
             self._publish(slot)
             del self.by_name[slot.trigger.name], self.by_index[slot.index]
 
-    def patrol_period(self) -> int:
+    def deadline_timer_period(self) -> int:
         periods = (slot.notice_after // 4 for slot in self.by_index.values() if slot.overdue)
-        return max(MS // 4, min([_SLOW_PATROL, *periods]))
+        return max(MS // 4, min([_SLOW_DEADLINE_TIMER, *periods]))
 
     def publish(self) -> None:
         """Brings the metrics up to date with the kernel. Any thread may call it."""

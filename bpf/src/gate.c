@@ -110,7 +110,7 @@ static struct strand *current_strand(void)
 }
 
 /* A sleeping call gets no ticks, so one timer for the whole node looks out for them. */
-int on_patrol(void *ctx __attribute__((unused)))
+int on_deadline_timer(void *ctx __attribute__((unused)))
 {
 	u64 now = bpf_ktime_get_ns();
 	u32 first = 0;

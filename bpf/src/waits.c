@@ -21,7 +21,7 @@ static struct record *begin_wait(struct strand *strand, struct reach *reach, u64
 		record->header.key = strand->key;
 		set_deadline(strand->wait.slot, reach->deadline);
 	} else if (reach->deadline != (u64)-1) {
-		/* The patrol cannot see this one. */
+		/* The deadline timer cannot see this one. */
 		EACH_CALL(call, strand)
 			if (call->start && !(call->flags & CALL_FOLLOWED))
 				follow(strand, call);

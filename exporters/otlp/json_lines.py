@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from ..envelope import Envelope
 from ..model import Attributes
 from ..pacing import paced
-from ..parcel import Parcel
 from ..resource import SCOPE, version
 
 _INTERNAL = 1
@@ -20,22 +20,22 @@ _REMOTE_KNOWN = 0x100
 _REMOTE = 0x200
 
 
-def encode_lines(parcel: Parcel) -> Iterator[bytes]:
-    resource = {"attributes": _attributes(parcel.trace.resource)}
+def encode_lines(envelope: Envelope) -> Iterator[bytes]:
+    resource = {"attributes": _attributes(envelope.trace.resource)}
     scope = {"name": SCOPE, "version": version()}
-    for indices in parcel.requests():
-        spans = [msgspec.Raw(msgspec.json.encode(_span(parcel, i))) for i in paced(indices)]
+    for indices in envelope.requests():
+        spans = [msgspec.Raw(msgspec.json.encode(_span(envelope, i))) for i in paced(indices)]
         batch = {"resource": resource, "scopeSpans": [{"scope": scope, "spans": spans}]}
         yield msgspec.json.encode({"resourceSpans": [batch]}) + b"\n"
 
 
-def _span(parcel: Parcel, index: int) -> dict[str, Any]:
-    span = parcel.trace.spans[index]
-    parent = parcel.span_id(span.parent)
-    failed = index == 0 and parcel.trace.error
+def _span(envelope: Envelope, index: int) -> dict[str, Any]:
+    span = envelope.trace.spans[index]
+    parent = envelope.span_id(span.parent)
+    failed = index == 0 and envelope.trace.error
     return {
-        "traceId": parcel.trace_id.hex(),
-        "spanId": f"{parcel.span_id(index):016x}",
+        "traceId": envelope.trace_id.hex(),
+        "spanId": f"{envelope.span_id(index):016x}",
         **({"parentSpanId": f"{parent:016x}"} if parent else {}),
         "flags": _REMOTE_KNOWN | (_REMOTE if parent and index == 0 else 0),
         "name": span.name,
@@ -43,7 +43,7 @@ def _span(parcel: Parcel, index: int) -> dict[str, Any]:
         "startTimeUnixNano": str(span.start),
         "endTimeUnixNano": str(span.end),
         "attributes": _attributes(span.attributes),
-        "status": {"code": _ERROR, "message": parcel.trace.error} if failed else {},
+        "status": {"code": _ERROR, "message": envelope.trace.error} if failed else {},
     }
 
 

@@ -12,11 +12,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
+from ..delivery import DELIVERED, FAILED, PARTIAL, Job
+from ..envelope import Envelope, unpack
 from ..lane import Lane
-from ..ledger import DELIVERED, FAILED, PARTIAL, Job
 from ..metrics import EXPORT_REJECTED_SPANS, Metrics
 from ..pacing import paced
-from ..parcel import Parcel, unpack
 from ..resource import SCOPE, version
 from ..spool import Spool
 from ..trouble import Trouble
@@ -65,13 +65,13 @@ class SpanSender:
 
     def deliver(self, job: Job) -> None:
         spool = self._spool
-        parcel = spool.read(job.spooled) if spool and job.spooled else unpack(job.payload)
-        if parcel is None:
+        envelope = spool.read(job.spooled) if spool and job.spooled else unpack(job.payload)
+        if envelope is None:
             job.finish(FAILED)
             return
         rejected = 0
-        for indices in parcel.requests():
-            reply = self._send(_Spans(parcel, indices, self._scope))
+        for indices in envelope.requests():
+            reply = self._send(_Spans(envelope, indices, self._scope))
             if reply is None:
                 return  # the lane has given the job its outcome, and the spool still has it
             rejected += self._count_rejected(reply, len(indices))
@@ -79,7 +79,7 @@ class SpanSender:
         if spool and job.spooled:
             spool.remove(job.spooled)
         self._metrics.add(EXPORT_REJECTED_SPANS, rejected)
-        everything = len(parcel.trace.spans)
+        everything = len(envelope.trace.spans)
         job.finish(DELIVERED if not rejected else PARTIAL if rejected < everything else FAILED)
 
     def _send(self, spans: "_Spans") -> Reply | None:
@@ -137,7 +137,7 @@ class _OneResource(Resource):
 class _Spans:
     """Makes the SDK's spans as the encoder asks for them, which paces the encoder too."""
 
-    parcel: Parcel
+    envelope: Envelope
     indices: range
     scope: InstrumentationScope
 
@@ -145,16 +145,16 @@ class _Spans:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[ReadableSpan]:
-        parcel, trace = self.parcel, self.parcel.trace
+        envelope, trace = self.envelope, self.envelope.trace
         resource = _OneResource(trace.resource)
-        trace_id = int.from_bytes(parcel.trace_id)
+        trace_id = int.from_bytes(envelope.trace_id)
         for index in paced(self.indices):
             span = trace.spans[index]
-            parent = parcel.span_id(span.parent)
+            parent = envelope.span_id(span.parent)
             failed = index == 0 and trace.error
             yield ReadableSpan(
                 span.name,
-                SpanContext(trace_id, parcel.span_id(index), False, _SAMPLED),
+                SpanContext(trace_id, envelope.span_id(index), False, _SAMPLED),
                 SpanContext(trace_id, parent, index == 0, _SAMPLED) if parent else None,
                 resource,
                 span.attributes,

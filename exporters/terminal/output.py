@@ -3,8 +3,8 @@
 import io
 from typing import TextIO
 
-from ..ledger import DELIVERED, FAILED, Job
-from ..parcel import unpack
+from ..delivery import DELIVERED, FAILED, Job
+from ..envelope import unpack
 from ..trace_file import write_all, write_failure
 from ..trouble import Trouble
 from .screen import Screen
@@ -29,10 +29,10 @@ class Terminal:
         job.finish(DELIVERED)
 
     def _print(self, stream: TextIO, job: Job) -> None:
-        parcel = unpack(job.payload)
-        trace_id = parcel.trace_id.hex() if self._show_ids else ""
+        envelope = unpack(job.payload)
+        trace_id = envelope.trace_id.hex() if self._show_ids else ""
         # The screen is looked at each time, as windows change their size.
-        text = draw(parcel.trace, Screen.of(stream), trace_id) + "\n"
+        text = draw(envelope.trace, Screen.of(stream), trace_id) + "\n"
         try:
             fd = stream.fileno()
         except io.UnsupportedOperation:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 
+from ..envelope import INVALID_TRACEPARENT
 from ..model import Trace
-from ..parcel import INVALID_TRACEPARENT
 from .rows import EVENT, Row
 
 LOW_COVERAGE = 0.9

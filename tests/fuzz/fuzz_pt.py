@@ -14,15 +14,15 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tailsnap"]):
-    from tailsnap.agent.capture.perf_script import read_perf_script
-    from tailsnap.agent.capture.snapshot import Call, Outcome, Thread, Wait
     from tailsnap.agent.decode.pt import _flow, _stack
     from tailsnap.agent.decode.pt.branches import Branches
     from tailsnap.agent.decode.pt.splice import splice, with_waits
     from tailsnap.agent.decode.pt.threads import track
     from tailsnap.agent.errors import InputError
+    from tailsnap.agent.formats.perf_script.reader import read_perf_script
+    from tailsnap.agent.model.call_events import LEAVE, CallEvents, Frame
+    from tailsnap.agent.model.snapshot import Call, Outcome, Thread, Wait
     from tailsnap.agent.tree import _calls
-    from tailsnap.agent.tree.events import LEAVE, CallEvents, Frame
 
 from support.fuzzing import fuzz
 from support.pt_encoding import PSB

@@ -27,11 +27,11 @@ def patched(data):
 def try_input(data):
     for record in (data, encode_record(data), encode_record(patched(data[:24]))):
         try:
-            parcel = decode_record(record)
+            envelope = decode_record(record)
         except ValueError:
             continue
-        assert all(line.count(b"\n") == 1 for line in encode_lines(parcel))
-        assert draw(parcel.trace, Screen()).replace("\n", "").isprintable()
+        assert all(line.count(b"\n") == 1 for line in encode_lines(envelope))
+        assert draw(envelope.trace, Screen()).replace("\n", "").isprintable()
 
 
 if __name__ == "__main__":

@@ -14,10 +14,9 @@ from support.fuzzing import fuzz
 with atheris.instrument_imports(include=["tailsnap"]):
     from support.stored_snapshots import VERSION_1, read, with_last_section, written
     from tailsnap.agent.binaries.local_files import LocalFiles
-    from tailsnap.agent.capture.snapshot import Mode
-    from tailsnap.agent.config.callgraph_mode import CallgraphMode
     from tailsnap.agent.decode.traces import DecodeOptions, decode
     from tailsnap.agent.errors import InputError
+    from tailsnap.agent.model.snapshot import CallgraphMode, Mode
 
 SAMPLED = replace(VERSION_1, mode=Mode.SAMPLING, pt=None)
 BASES = [

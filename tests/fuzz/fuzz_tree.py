@@ -6,8 +6,8 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["tailsnap"]):
+    from tailsnap.agent.model.call_events import LEAVE, Frame
     from tailsnap.agent.tree import _calls
-    from tailsnap.agent.tree.events import LEAVE, Frame
     from tailsnap.agent.tree.folding import FrameTable
     from tailsnap.agent.tree.spans import Tallies, build_spans
 

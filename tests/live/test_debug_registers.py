@@ -4,7 +4,7 @@ import ctypes
 
 from support.live import Attached, started
 from support.programs import build
-from tailsnap.agent.capture.perf_event import Attr, EventType, PerfEvent, Software
+from tailsnap.agent.perf.event import Attr, EventType, PerfEvent, Software
 from tailsnap.agent.triggers.debug_registers import why_wanted
 
 PTRACE_SEIZE = 0x4206

@@ -7,7 +7,7 @@ import pytest
 
 from support.otlp import read_traces
 from support.programs import MS, TAILSNAP, build, require
-from tailsnap.agent.capture.perf_script import read_perf_script
+from tailsnap.agent.formats.perf_script.reader import read_perf_script
 
 NAMES = [
     *("#1 worker", "#w", "# w", "#", "a  b", "12", "1 2/3", "a:b:", "[x] [003]", "(y)"),

@@ -13,11 +13,11 @@ import pytest
 from support.live import run
 from support.programs import TAILSNAP, require
 from support.stored_snapshots import read
-from tailsnap.agent.binaries.address_space import AddressSpace
 from tailsnap.agent.binaries.local_files import LocalFiles
-from tailsnap.agent.capture.perf_event import Attr, EventType, Software
-from tailsnap.agent.capture.pt_event import KernelAuxEvent
+from tailsnap.agent.decode.address_space import AddressSpace
 from tailsnap.agent.hardware import self_test
+from tailsnap.agent.perf.event import Attr, EventType, Software
+from tailsnap.agent.perf.pt_event import KernelAuxEvent
 
 
 @pytest.fixture(scope="module")

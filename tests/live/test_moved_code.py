@@ -11,9 +11,9 @@ import pytest
 from support.daemon import Agent, until
 from support.live import PATIENCE, patched_bytes, run, started
 from support.programs import TAILSNAP, build, require
-from tailsnap.agent.session import start_up
-from tailsnap.agent.session.image import Image
-from tailsnap.agent.session.planner import Planner
+from tailsnap.agent.triggers import start_up
+from tailsnap.agent.triggers.image import Image
+from tailsnap.agent.triggers.planner import Planner
 
 HANDLE = ("--trigger", "handle", "--slower-than", "10ms")
 TIMERS = "node::Environment::RunTimers"

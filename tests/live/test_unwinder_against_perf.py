@@ -7,8 +7,8 @@ import pytest
 
 from support.elf_files import host_files, output, stripped
 from support.programs import build
-from tailsnap.agent.binaries.address_space import AddressSpace
-from tailsnap.agent.capture.perf_data.reader import read_perf_data
+from tailsnap.agent.decode.address_space import AddressSpace
+from tailsnap.agent.formats.perf_data.reader import read_perf_data
 
 
 def record(directory, *command, copied=8192):

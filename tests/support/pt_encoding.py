@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from iced_x86 import FlowControl, Mnemonic, OpKind
 
-from tailsnap.agent.capture.snapshot import PtRecording
+from tailsnap.agent.model.snapshot import PtRecording
 
 TSC_PER_NS = 2
 TSC_PER_CTC = 100

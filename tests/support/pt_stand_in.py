@@ -20,10 +20,10 @@ from pathlib import Path
 from iced_x86 import Mnemonic
 
 from tailsnap.agent.capture import pt_recorder
-from tailsnap.agent.capture.pt_clock import TscClock
-from tailsnap.agent.capture.snapshot import Mode
 from tailsnap.agent.cli.main import main
 from tailsnap.agent.hardware.intel_pt import PtSetup
+from tailsnap.agent.model.snapshot import Mode
+from tailsnap.agent.perf.pt_clock import TscClock
 from tailsnap.agent.session import tracer
 
 from .aux_kernel import AuxKernel

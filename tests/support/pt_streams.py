@@ -4,12 +4,11 @@ import subprocess
 from contextlib import contextmanager
 from functools import cache
 
-from tailsnap.agent.binaries.address_space import AddressSpace
 from tailsnap.agent.binaries.local_files import LocalFiles
-from tailsnap.agent.capture.perf_data.writer import write_perf_data
-from tailsnap.agent.capture.snapshot import Mode, PtBuffer, Snapshot
-from tailsnap.agent.config.callgraph_mode import CallgraphMode
-from tailsnap.agent.tree.events import FLAG_BITS, LEAVE, RESUMED
+from tailsnap.agent.decode.address_space import AddressSpace
+from tailsnap.agent.formats.perf_data.writer import write_perf_data
+from tailsnap.agent.model.call_events import FLAG_BITS, LEAVE, RESUMED
+from tailsnap.agent.model.snapshot import CallgraphMode, Mode, PtBuffer, Snapshot
 
 from .programs import build
 from .pt_encoding import Stream, recording

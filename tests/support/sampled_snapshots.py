@@ -1,9 +1,12 @@
 """Snapshots written by hand, with made-up code in place of binaries."""
 
 from support.span_trees import check_rules
-from tailsnap.agent.binaries.address_space import Unwound
-from tailsnap.agent.capture.snapshot import (
+from tailsnap.agent.decode.address_space import Unwound
+from tailsnap.agent.decode.traces import Decoder
+from tailsnap.agent.model.call_events import Frame
+from tailsnap.agent.model.snapshot import (
     Call,
+    CallgraphMode,
     Mode,
     Outcome,
     Sample,
@@ -12,9 +15,6 @@ from tailsnap.agent.capture.snapshot import (
     Thread,
     Wait,
 )
-from tailsnap.agent.config.callgraph_mode import CallgraphMode
-from tailsnap.agent.decode.traces import Decoder
-from tailsnap.agent.tree.events import Frame
 
 US, MS = 1000, 1_000_000
 THREAD = Thread(7, 8, "worker")

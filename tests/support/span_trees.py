@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 
-from tailsnap.agent.tree.events import FLAG_BITS, LEAVE, CallEvents, Frame
+from tailsnap.agent.model.call_events import FLAG_BITS, LEAVE, CallEvents, Frame
 
 LEAVES = ("[blocked]", "[runnable]", "[untraced]")
 

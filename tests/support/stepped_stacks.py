@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from iced_x86 import Decoder, Mnemonic
 
-from tailsnap.agent.capture.snapshot import Stack
+from tailsnap.agent.model.snapshot import Stack
 
 _TRACEME, _CONT, _SINGLESTEP, _GETREGS = 0, 7, 9, 12
 _DWARF_ORDER = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)  # in user_regs_struct

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from iced_x86 import Decoder, Instruction, Mnemonic
 
-from tailsnap.agent.capture.snapshot import Region, Thread
+from tailsnap.agent.model.snapshot import Region, Thread
 
 _TRACEME, _CONT, _SINGLESTEP, _GETREGS, _SETOPTIONS = 0, 7, 9, 12, 0x4200
 _TRACE_CLONE, _EXIT_KILL, _ALL_THREADS = 0x8, 0x100000, 0x40000000

@@ -4,10 +4,11 @@ import io
 import struct
 from dataclasses import replace
 
-from tailsnap.agent.capture.perf_data.reader import read_perf_data
-from tailsnap.agent.capture.perf_data.writer import write_perf_data
-from tailsnap.agent.capture.snapshot import (
+from tailsnap.agent.formats.perf_data.reader import read_perf_data
+from tailsnap.agent.formats.perf_data.writer import write_perf_data
+from tailsnap.agent.model.snapshot import (
     Call,
+    CallgraphMode,
     Mode,
     Outcome,
     PtBuffer,
@@ -20,7 +21,6 @@ from tailsnap.agent.capture.snapshot import (
     Thread,
     Wait,
 )
-from tailsnap.agent.config.callgraph_mode import CallgraphMode
 
 _THREAD = Thread(40, 41, "worker \udcff")
 _REGISTERS = (*range(1, 17), 0x401010)

@@ -1,6 +1,6 @@
 import pytest
 
-from tailsnap.agent.capture.x86_64 import syscall_name
+from tailsnap.agent.arch.x86_64.registers import syscall_name
 
 
 # The numbers are from the kernel's syscall_64.tbl.

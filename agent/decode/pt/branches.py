@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ...tree.events import Frame
+from ...model.call_events import Frame
 from . import _stack
 
 RECORD_WORDS = 4  # time, code, source, target: see branch.h

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from ...capture.snapshot import Call, Outcome, Wait
+from ...model.call_events import FLAG_BITS, LEAVE, RESUMED, CallEvents, Frame
+from ...model.snapshot import Call, Outcome, Wait
 from ...tree import _calls
-from ...tree.events import FLAG_BITS, LEAVE, RESUMED, CallEvents, Frame
 from ..function_names import names_function
 from ..states import DECODE_ERROR_FRAME, UNTRACED_FRAME
 

@@ -5,10 +5,10 @@ from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ...binaries.address_space import AddressSpace
-from ...capture.snapshot import Snapshot
 from ...errors import InputError
-from ...tree.events import CallEvents
+from ...model.call_events import CallEvents
+from ...model.snapshot import Snapshot
+from ..address_space import AddressSpace
 from ..states import DECODE_ERROR_FRAME, UNTRACED_FRAME
 from . import _stack
 from .branches import Branches

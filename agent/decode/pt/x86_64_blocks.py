@@ -2,7 +2,7 @@
 
 from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic
 
-from ...binaries.address_space import Function
+from ..address_space import Function
 from . import _flow, _stack
 from .branches import Functions
 

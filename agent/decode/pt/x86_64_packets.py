@@ -9,9 +9,9 @@ from functools import cache, partial
 from itertools import pairwise
 from operator import attrgetter
 
-from ...binaries.address_space import AddressSpace
 from ...binaries.mappings import Mappings
-from ...capture.snapshot import PtBuffer, PtRecording, Region, Snapshot, Switch
+from ...model.snapshot import PtBuffer, PtRecording, Region, Snapshot, Switch
+from ..address_space import AddressSpace
 from . import _flow
 from .branches import MAX_RECORDS, RECORD_BYTES, RECORD_WORDS, Branches, Functions
 from .x86_64_blocks import Block, describe_block

@@ -19,10 +19,10 @@ from support.elf_files import (
 )
 from support.programs import TARGETS, build
 from tailsnap.agent.binaries import names
-from tailsnap.agent.binaries.address_space import AddressSpace
 from tailsnap.agent.binaries.local_files import LocalFiles
-from tailsnap.agent.capture.snapshot import Region
-from tailsnap.agent.tree.events import Frame
+from tailsnap.agent.decode.address_space import AddressSpace
+from tailsnap.agent.model.call_events import Frame
+from tailsnap.agent.model.snapshot import Region
 
 KERNEL = 0xFFFFFFFF81000000
 LAYOUTS = {

@@ -6,8 +6,8 @@ from support.elf_files import LIBRARIES, addresses, binary, offset, plan
 from support.programs import build
 from tailsnap.agent.binaries.habits import habits
 from tailsnap.agent.binaries.placement import site_after_call
-from tailsnap.agent.binaries.plan import Habits
 from tailsnap.agent.errors import InputError
+from tailsnap.agent.model.plan import Habits
 
 BUILDS = {
     "dynamic": ("gcc",),

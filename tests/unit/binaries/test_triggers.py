@@ -7,8 +7,8 @@ import pytest
 
 from support.elf_files import LIBRARIES, addresses, disassembly, offset, output, plan, source_line
 from support.programs import TARGETS, build
-from tailsnap.agent.binaries.plan import Operand
 from tailsnap.agent.errors import InputError
+from tailsnap.agent.model.plan import Operand
 
 SOURCE = TARGETS / "trigger_shapes.c"
 RSI, RDI, RIP = 4, 5, 16

@@ -14,8 +14,8 @@ from support.elf_files import binary, exercise
 from support.programs import build
 from tailsnap.agent.binaries import names
 from tailsnap.agent.binaries.local_files import LocalFiles, open_in_root
-from tailsnap.agent.capture.regions import read_regions
 from tailsnap.agent.errors import InputError
+from tailsnap.agent.targets.regions import read_regions
 
 
 def contents(fd):

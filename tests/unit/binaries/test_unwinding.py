@@ -8,9 +8,9 @@ import pytest
 from support.elf_files import BASE, addresses, host_files, regions
 from support.programs import build
 from support.stepped_stacks import stacks, stopped_at_int3
-from tailsnap.agent.binaries.address_space import AddressSpace
-from tailsnap.agent.capture.regions import read_regions
-from tailsnap.agent.capture.snapshot import Region, Stack
+from tailsnap.agent.decode.address_space import AddressSpace
+from tailsnap.agent.model.snapshot import Region, Stack
+from tailsnap.agent.targets.regions import read_regions
 
 NOW = "-Wl,-z,now"  # lazy binding takes most of the steps, so one build is enough for it
 BUILDS = {

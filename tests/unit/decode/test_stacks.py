@@ -16,9 +16,8 @@ from support.sampled_snapshots import (
     traces_of,
 )
 from support.span_trees import paths, totals
-from tailsnap.agent.capture.snapshot import Outcome, Stack
-from tailsnap.agent.config.callgraph_mode import CallgraphMode
 from tailsnap.agent.decode.function_names import names_function
+from tailsnap.agent.model.snapshot import CallgraphMode, Outcome, Stack
 
 
 def shown(where, the_call=None, **options):

@@ -127,20 +127,20 @@ def test_damage_is_counted_and_what_is_not_ours_is_left_alone(export, http, spoo
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda parcel: parcel.update(trace_id=b"short"),
-        lambda parcel: parcel.update(root_id=2**64 - 1),
-        lambda parcel: parcel["trace"].update(spans=[]),
-        lambda parcel: parcel["trace"]["spans"][0].update(parent=0),
-        lambda parcel: parcel["trace"]["spans"][1].update(parent=-1),
-        lambda parcel: parcel["trace"]["spans"][1].update(start=-1),
-        lambda parcel: parcel["trace"]["spans"][1].update(attributes={"a": [1]}),
+        lambda envelope: envelope.update(trace_id=b"short"),
+        lambda envelope: envelope.update(root_id=2**64 - 1),
+        lambda envelope: envelope["trace"].update(spans=[]),
+        lambda envelope: envelope["trace"]["spans"][0].update(parent=0),
+        lambda envelope: envelope["trace"]["spans"][1].update(parent=-1),
+        lambda envelope: envelope["trace"]["spans"][1].update(start=-1),
+        lambda envelope: envelope["trace"]["spans"][1].update(attributes={"a": [1]}),
     ],
 )
 def test_a_good_checksum_does_not_excuse_a_bad_trace(damage):
     good = VERSION_1.read_bytes()
-    parcel = msgspec.msgpack.decode(good[16:])
-    damage(parcel)
-    payload = msgspec.msgpack.encode(parcel)
+    envelope = msgspec.msgpack.decode(good[16:])
+    damage(envelope)
+    payload = msgspec.msgpack.encode(envelope)
     with pytest.raises(ValueError, match="not a trace"):
         decode_record(good[:12] + struct.pack("<I", zlib.crc32(payload)) + payload)
 

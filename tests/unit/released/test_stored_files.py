@@ -14,10 +14,10 @@ from support.programs import MS, TAILSNAP
 from support.receivers import Receiver
 from support.sample_traces import slow_call
 from support.stored_snapshots import read, written
-from tailsnap.agent.capture import snapshot as model
-from tailsnap.agent.capture.perf_data import stored_v1
 from tailsnap.agent.config.annotation import parse_annotation
 from tailsnap.agent.config.configuration import parse_configuration
+from tailsnap.agent.formats.perf_data import stored_v1
+from tailsnap.agent.model import snapshot as model
 from tailsnap.exporters import spool_v1
 from tailsnap.exporters.metrics import Metrics
 from tailsnap.exporters.model import Span, Trace

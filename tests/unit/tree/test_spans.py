@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.span_trees import Calls, check_rules, outline, paths, totals
+from tailsnap.agent.model.call_events import ESTIMATED, LEAVE, RESUMED, Frame
 from tailsnap.agent.tree import _calls
-from tailsnap.agent.tree.events import ESTIMATED, LEAVE, RESUMED, Frame
 from tailsnap.agent.tree.folding import FrameTable
 from tailsnap.agent.tree.spans import Tallies, build_spans
 from tailsnap.exporters.model import Span

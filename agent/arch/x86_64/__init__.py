@@ -1,0 +1,1 @@
+"""x86-64: instructions, registers and system calls."""

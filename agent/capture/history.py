@@ -1,0 +1,97 @@
+"""Recording whole processes, for snapshots of what led up to a hit or to the end."""
+
+import asyncio
+import time
+from ctypes import c_uint32
+from dataclasses import dataclass, field
+
+from ...bpf.programs import Programs
+from ...exporters.text import printable
+from ..model.snapshot import Thread
+from ..targets import procfs
+from .evidence import Evidence
+from .recorder import ALL_CPUS, Recorder
+from .records import StrandId
+from .strands import present_wait, strands_of
+
+FULL_EXECUTION_BYTES = 512 << 20
+_HISTORY_BYTES = 32 << 20
+_HARVEST_SECONDS = 0.05
+_MAX_NAMES = 65536
+
+
+@dataclass(slots=True)
+class _Recorded:
+    since: int
+    whole: Evidence | None
+    names: dict[int, str] = field(default_factory=dict)
+
+
+class History:
+    def __init__(self, programs: Programs, recorder: Recorder, full_execution: bool) -> None:
+        self._programs = programs
+        self._recorder = recorder
+        self._full_execution = full_execution
+        self._processes: dict[int, _Recorded] = {}
+        self._harvested_to = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def record(self, pid: int, wanted: bool) -> None:
+        if not wanted:
+            if self._processes.pop(pid, None):
+                self._programs.always_recorded.discard(c_uint32(pid))
+            if self._timer and not self._processes:
+                self._timer.cancel()
+                self._timer = None
+        elif pid not in self._processes:
+            whole = Evidence(FULL_EXECUTION_BYTES) if self._full_execution else None
+            self._processes[pid] = _Recorded(time.monotonic_ns(), whole)
+            self._programs.always_recorded[c_uint32(pid)] = c_uint32(1)
+            for tid in procfs.thread_ids(pid):
+                self.name(pid, tid, procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
+            if whole and not self._timer:
+                self._keep_harvesting()
+
+    def name(self, pid: int, tid: int, name: str | bytes) -> None:
+        if (recorded := self._processes.get(pid)) and len(recorded.names) < _MAX_NAMES:
+            recorded.names[tid] = printable(name)
+
+    def inherit_name(self, pid: int, tid: int, parent_tid: int) -> None:
+        if recorded := self._processes.get(pid):
+            self.name(pid, tid, recorded.names.get(parent_tid, ""))
+
+    def threads(self, pid: int) -> tuple[Thread, ...]:
+        return tuple(Thread(pid, tid, name) for tid, name in self._processes[pid].names.items())
+
+    def _keep_harvesting(self) -> None:
+        self._harvest()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_HARVEST_SECONDS, self._keep_harvesting)
+
+    def _harvest(self) -> None:
+        since, self._harvested_to = self._harvested_to, time.monotonic_ns() - 10_000_000
+        for pid, recorded in self._processes.items():
+            if recorded.whole:
+                recorded.whole.add(self._collect(pid, None, ALL_CPUS, since))
+
+    def _collect(self, pid: int, strand: StrandId | None, cpus: int, since: int) -> list[bytes]:
+        return self._recorder.collect(
+            cpus, since, lambda record: record.pid == pid and strand in (None, record.strand)
+        )
+
+    def evidence(self, pid: int, strand: StrandId | None, end: int) -> Evidence:
+        """Of one strand, or of all of them with the waits that they are in now."""
+        recorded = self._processes.get(pid) or _Recorded(end, None)
+        if recorded.whole:
+            self._harvest()
+            evidence = recorded.whole.only(strand, end, recorded.since)
+        else:
+            evidence = Evidence(_HISTORY_BYTES)
+            evidence.add(self._collect(pid, strand, ALL_CPUS, recorded.since))
+            evidence = evidence.only(strand, end)
+            evidence.drop_before_gaps()
+        if not strand:
+            for each in strands_of(self._programs, pid):
+                if recorded.since <= each.wait.start < end and not each.key.goroutine:
+                    evidence.add([present_wait(self._programs, each, end)])
+        return evidence

@@ -1,0 +1,249 @@
+"""The code of one process: names for its addresses, and the callers on its stacks."""
+
+import logging
+import os
+import posixpath
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
+
+from ...exporters.text import printable
+from ..binaries import _unwind, names, x86_64
+from ..binaries.binary import Binary, Extent, Rule, open_binary
+from ..binaries.body import parent_of
+from ..binaries.files import Files
+from ..binaries.go_stacks import has_two_stacks, unwind_two_stacks
+from ..binaries.mappings import Mappings, is_anonymous
+from ..binaries.symbol_lists import KernelSymbols, PerfMap
+from ..binaries.unwind_rules_x86_64 import FRAME_POINTER, rule_at
+from ..errors import InputError
+from ..model.call_events import Frame
+from ..model.snapshot import Region, Stack
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = Frame("[unknown]")
+_KERNEL_START = 0xFF00_0000_0000_0000
+_KERNEL_REGION = "[kernel.kallsyms]"
+_DIRECT_CALL_LENGTH = 5
+_CACHED_ERAS = 8
+_REGISTERS = 17
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """The piece of a function around an address, at run-time addresses."""
+
+    frame: Frame
+    start: int
+    end: int
+    is_plt: bool = False
+    is_cold: bool = False
+
+
+class Unwound(NamedTuple):
+    addresses: tuple[int, ...]  # innermost first; return addresses are already less one
+    stack_pointers: tuple[int, ...]  # of each frame; empty when the stack had no registers
+    complete: bool  # the outermost frame was reached
+
+
+class _Memo(dict[int, T]):
+    """A hit runs no Python code, which is what lets the C unwinder use it."""
+
+    def __init__(self, find: Callable[[int], T]) -> None:
+        self._find = find
+
+    def __missing__(self, address: int) -> T:
+        self[address] = found = self._find(address)
+        return found
+
+
+@dataclass(frozen=True, slots=True)
+class _Era:
+    frames: _Memo[tuple[Frame, ...]]
+    functions: _Memo[Function]
+    interrupted: _Memo[Rule | bool]
+    calling: _Memo[Rule | bool]
+
+
+class AddressSpace:
+    def __init__(self, regions: Iterable[Region], files: Files) -> None:
+        self._regions = list(regions)
+        self._mappings = Mappings(self._regions)
+        self._files = files
+        self._loaded: dict[Region, tuple[Binary, int] | None] = {}
+        self._pieces: dict[tuple[Region, Extent], Function] = {}
+        self._eras: dict[int, _Era] = {}
+
+    def frames(self, address: int, time: int) -> tuple[Frame, ...]:
+        """The functions inlined at `address`, innermost first, and last the real one."""
+        return self._era(time).frames[address]
+
+    def function(self, address: int, time: int) -> Function:
+        return self._era(time).functions[address]
+
+    def callee_before(self, return_address: int, time: int) -> int | None:
+        """Where the call before that address leads, if it is a direct one."""
+        if not (loaded := self._load(self._mappings.region(return_address - 1, time))):
+            return None
+        binary, bias = loaded
+        end = return_address - bias
+        for call in x86_64.decode(binary.elf, end - _DIRECT_CALL_LENGTH, end):
+            if call.len == _DIRECT_CALL_LENGTH and x86_64.flow(call) is x86_64.Flow.CALL:
+                return (callee := x86_64.target(call)) and callee + bias
+        return None
+
+    def code(self, region: Region) -> memoryview | None:
+        """The bytes of a region, as its file has them."""
+        loaded = self._load(region)
+        return loaded[0].elf.at(region.offset, region.end - region.start) if loaded else None
+
+    def unwind(self, stack: Stack, time: int) -> Unwound:
+        if len(stack.registers) >= _REGISTERS and (stack.memory or not stack.callchain):
+            era = self._era(time)
+            if has_two_stacks(stack.memory):
+                return self._unwind_two_stacks(stack, era, time)
+            found = _unwind.unwind(stack.registers, stack.memory, era.interrupted, era.calling)
+            return tuple.__new__(Unwound, found)  # its constructor is Python code
+        chain = stack.callchain or ((stack.ip,) if stack.ip else ())
+        return Unwound((*chain[:1], *(each - 1 for each in chain[1:] if each)), (), False)
+
+    def _unwind_two_stacks(self, stack: Stack, era: _Era, time: int) -> Unwound:
+        def frame_size(address: int) -> int | None:
+            loaded = self._load(self._mappings.region(address, time))
+            return loaded[0].frame_size(address - loaded[1]) if loaded else None
+
+        found = unwind_two_stacks(
+            stack.registers,
+            stack.memory,
+            lambda state, memory: _unwind.unwind(state, memory, era.interrupted, era.calling),
+            lambda address: era.functions[address].frame.name,
+            frame_size,
+        )
+        return Unwound(*found)
+
+    def _era(self, time: int) -> _Era:
+        number = bisect_right(self._mappings.changes, time)
+        if (era := self._eras.get(number)) is not None:
+            return era
+        if len(self._eras) == _CACHED_ERAS:
+            del self._eras[next(iter(self._eras))]
+        self._eras[number] = era = _Era(
+            _Memo(partial(self._find_frames, time)),
+            _Memo(partial(self._find_function, time)),
+            _Memo(partial(self._find_rule, time, False)),
+            _Memo(partial(self._find_rule, time, True)),
+        )
+        return era
+
+    def _find_frames(self, time: int, address: int) -> tuple[Frame, ...]:
+        frames = [self.function(address, time).frame]
+        loaded = self._load(self._mappings.region(address, time))
+        if loaded and (info := loaded[0].debug_info):
+            is_go = loaded[0].is_go(address - loaded[1])
+            for scope in info.scopes(address - loaded[1])[1:]:
+                name = names.Verbatim(scope.name) if is_go else scope.name
+                frame = Frame(names.readable(name) or UNKNOWN.name, scope.file, scope.line)
+                if frame != frames[-1]:  # GCC splits a function, then inlines the part back
+                    frames.append(frame)
+        return tuple(reversed(frames))
+
+    def _find_function(self, time: int, address: int) -> Function:
+        region = self._mappings.region(address, time)
+        if region and (loaded := self._load(region)):
+            binary, bias = loaded
+            if extent := binary.extent(address - bias):
+                if (region, extent) not in self._pieces:
+                    self._pieces[region, extent] = _describe(binary, extent, bias)
+                return self._pieces[region, extent]
+        if address >= _KERNEL_START:
+            listed, name = self._kernel.find(address), "[kernel]"
+        elif region and not is_anonymous(region):
+            # Nothing says where the function starts, and a span for each address says less.
+            name = posixpath.basename(region.path.removesuffix(" (deleted)"))
+            listed, name = None, name if name.startswith("[") else f"[{name}]"
+        else:
+            listed, name = self._perf_map.find(address), "[jit]" if region else UNKNOWN.name
+        if listed:
+            return Function(listed.frame, listed.start, listed.end)
+        return Function(Frame(printable(name)), address, address + 1)
+
+    def _find_rule(self, time: int, is_call: bool, address: int) -> Rule | bool:
+        region = self._mappings.region(address, time)
+        if loaded := self._load(region):
+            return rule_at(loaded[0], address - loaded[1], is_call)
+        if is_anonymous(region) if region else self._perf_map.find(address):
+            return FRAME_POINTER
+        # In a missing file or the [uprobes] page, a frame pointer could skip callers unnoticed.
+        return region is not None
+
+    def _load(self, region: Region | None) -> tuple[Binary, int] | None:
+        """The region's file, and what the loader added to its link-time addresses."""
+        if region is None:
+            return None
+        if region not in self._loaded:
+            binary = self._open(region)
+            bias = _bias(binary, region) if binary else None
+            self._loaded[region] = (binary, bias) if binary and bias is not None else None
+        return self._loaded[region]
+
+    def _open(self, region: Region) -> Binary | None:
+        if region.start >= _KERNEL_START or (fd := self._files.mapped(region)) is None:
+            return None
+        try:
+            binary = open_binary(fd, region.path, self._files)
+        except InputError as error:
+            log.warning("%s", printable(error.cause))
+            return None
+        finally:
+            os.close(fd)
+        # Old recordings pad every build ID with zeros to 20 bytes.
+        if region.build_id and region.build_id.rstrip("0") != binary.build_id[:40].rstrip("0"):
+            log.warning("%s is not the build that ran, so it is not used", printable(region.path))
+            return None
+        return binary
+
+    @cached_property
+    def _perf_map(self) -> PerfMap:
+        pids = [region.pid for region in self._regions if region.pid > 0]
+        return PerfMap(self._files.perf_map(pids[-1]) if pids else None)
+
+    @cached_property
+    def _kernel(self) -> KernelSymbols:
+        symbols = KernelSymbols(self._files.kernel_symbols())
+        for region in self._regions:
+            # A recording notes where one symbol was, which tells another boot's list from its own.
+            anchor = region.path.removeprefix(_KERNEL_REGION)
+            if anchor not in ("", region.path) and not symbols.has(anchor, region.offset):
+                return KernelSymbols(None)
+        return symbols
+
+
+def _bias(binary: Binary, region: Region) -> int | None:
+    """lld lets segments share a page of the file, so the one that overlaps most is the one."""
+    end = region.offset + region.end - region.start
+    overlaps = [
+        (min(end, each.offset + each.size) - max(region.offset, each.offset), each)
+        for each in binary.elf.segments
+        if each.executable
+    ]
+    size, segment = max(overlaps, key=lambda each: each[0], default=(0, None))
+    if segment is None or size <= 0:
+        return None
+    return region.start - region.offset + segment.offset - segment.address
+
+
+def _describe(binary: Binary, extent: Extent, bias: int) -> Function:
+    parent = parent_of(binary, extent)
+    whole = parent or extent
+    frame = Frame(binary.name(whole))
+    if scopes := binary.debug_info.scopes(whole.start) if binary.debug_info else None:
+        frame = Frame(frame.name, scopes[0].file, scopes[0].line)
+    elif binary.go:
+        frame = Frame(frame.name, *binary.go.source(whole.start))
+    is_cold = parent is not None or names.is_cold(extent.name)
+    return Function(frame, extent.start + bias, extent.end + bias, extent.is_plt, is_cold)

@@ -1,0 +1,1 @@
+"""perf events, their rings, and the kernel's news of processes."""

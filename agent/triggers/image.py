@@ -1,0 +1,260 @@
+"""The program that a process is running, and the search for a trigger in its files."""
+
+import os
+import select
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from ...exporters.text import printable
+from ..binaries import file_threads
+from ..binaries.file_threads import MountHangingError
+from ..config.trigger_spec import SpecKind, TriggerSpec
+from ..errors import InputError, TailsnapError
+from ..model.plan import Placement, Plan
+from ..model.snapshot import Region
+from ..targets import loader, procfs
+from ..targets.loaded import Loaded
+from ..targets.mapped_file import MappedFile
+from ..targets.regions import ProcessFiles, read_regions
+from .attachment import Placed
+from .planner import Planner
+
+NOT_LOADED = "library_not_loaded"
+_BREAKPOINT, _CALL, _LONG_NOP = b"\xcc", b"\xe8", b"\x0f"
+_ELSEWHERE = ("no_symbol", "bad_binary")  # these say least about the function
+
+
+class Image:
+    """`about_to_run` lists the executable and libraries of a process that has yet to exec them.
+
+    `refresh` brings `loaded` up to date. Raises OSError when the process is gone.
+    """
+
+    def __init__(self, pid: int, about_to_run: Sequence[str] = ()) -> None:
+        self.pid = pid
+        self.since = time.monotonic_ns()
+        self.awaits_exec = bool(about_to_run)
+        self.leaders = 1  # an exec by another thread makes that one the main thread
+        self.has_leader = True
+        self._unreadable = ""  # the executable, when it is closed to us
+        self.loaded: dict[MappedFile, None] = {}  # the program first
+        self.hanging: dict[Region, None] = {}  # those whose files could not be opened in time
+        self._about_to_run = about_to_run
+        self._expected: dict[MappedFile, None] = {}  # of those, the files not yet seen mapped
+        self._named: dict[str, MappedFile] = {}  # by a trigger's path
+        self.pidfd = os.pidfd_open(pid)
+        try:
+            self.files = ProcessFiles(pid)
+        except OSError:
+            os.close(self.pidfd)
+            raise
+        self._mapped = Loaded(pid, self.files)
+        self.reread()
+
+    def reread(self, time: int = 0) -> None:
+        if not self.awaits_exec:
+            with suppress(OSError):
+                for region in read_regions(self.pid, time):
+                    self.add(region)
+
+    def add(self, region: Region) -> bool:
+        """Whether it is of a file."""
+        region = self.files.add(region)
+        if region.inode:
+            self._mapped.add(region)
+        return bool(region.inode)
+
+    def note_exec(self) -> None:
+        self.leaders += not self.has_leader
+        self.has_leader = True
+        self._mapped.regions.clear()
+        if not self.awaits_exec:
+            self._expected, self._unreadable = {}, ""
+        self.awaits_exec = False
+
+    async def refresh(self) -> None:
+        """Learns which files have been mapped, unmapped or changed. Calls must not overlap."""
+        paths, self._about_to_run = self._about_to_run, ()
+        for path in paths:
+            with suppress(MountHangingError):  # it is told of when the process maps the file
+                if file := await self.files.hold_path(path):
+                    self._expected[file] = None
+        program = await self._settle() if not self.awaits_exec else None
+        mapped = self._mapped.files()
+        expected = [file for file in self._expected if not file.outdated]
+        files = dict.fromkeys((*expected, *mapped))
+        self._expected = dict.fromkeys(() if set(expected) <= set(mapped) else expected)
+        if program and not expected:
+            name = printable(program)
+            files = dict.fromkeys(sorted(files, key=lambda file: self.path_of(file) != name))
+            self._unreadable = "" if name in map(self.path_of, files) else program
+        self.loaded = files
+
+    async def _settle(self) -> str | None:
+        """Returns the program's path."""
+        known, present, program = list(self._mapped.regions), None, None
+
+        def read() -> tuple[str | None, list[Region]]:
+            return loader.program(self.pid), read_regions(self.pid)
+
+        with suppress(OSError, MountHangingError):  # a fault on such a mount can lock the maps
+            program, present = await file_threads.run(("maps", self.pid), read, "/proc")
+        for region in known:
+            await self.files.opens(region)
+        if present:
+            self._mapped.settle(known, present)
+        self.hanging = {}
+        for region in list(self._mapped.regions):
+            file, latest = self.files.file_of(region), region
+            is_due = file.outdated if file else not self.files.is_tried(region)
+            answers = not file_threads.is_hanging(region.device)
+            if is_due and answers and region in self._mapped.regions:
+                latest = self.files.add(replace(region, time=time.monotonic_ns()))
+                self._mapped.add(latest)
+            if not await self.files.opens(latest):
+                self.hanging[latest] = None
+        return program
+
+    def holds(self, file: MappedFile) -> bool:
+        """Whether probes may stay in it."""
+        wanted = file in self.loaded or file in self._named.values() or self._mapped.lingers(file)
+        return wanted and not file.outdated
+
+    def has_news_of(self, probed: Iterable[MappedFile]) -> bool:
+        """Whether `refresh` would find what no event tells of."""
+        return any(not file_threads.is_hanging(region.device) for region in self.hanging) or any(
+            file.outdated or self._mapped.may_have_left(file) for file in probed
+        )
+
+    def release_unused(self, probed: Iterable[MappedFile]) -> None:
+        self.files.keep_only({*probed, *self._mapped.files(), *self.loaded, *self._named.values()})
+
+    def path_of(self, file: MappedFile) -> str:
+        return self.files.paths.get(file, "a file")
+
+    async def check_code(self, file: MappedFile, offsets: Collection[int]) -> None:
+        """Raises where the process has other code than its file. The kernel runs the file's."""
+        path = self.path_of(file)
+        regions = [each for each in self._mapped.regions if self.files.file_of(each) is file]
+        compare = partial(_patched, self.pid, file, regions, offsets)
+        if regions and (offset := await file_threads.run(file.queue, compare, path)):
+            cause = f"process {self.pid} has other code than {path} at file offset {offset:#x}"
+            raise TailsnapError(cause, "It was patched in memory.", reason="code_differs")
+
+    def is_alive(self) -> bool:
+        poller = select.poll()
+        poller.register(self.pidfd, select.POLLIN)
+        return not poller.poll(0)
+
+    def is_running(self) -> bool:
+        """Unlike `is_alive`, false while the process is exiting."""
+        return procfs.executable(self.pid) is not None and self.is_alive()
+
+    async def find(self, planner: Planner, spec: TriggerSpec) -> list[Placed]:
+        """In the named library; else in the first file that has it. Raises when there is none."""
+        found: list[Placed] = []
+        errors: list[TailsnapError] = []
+        for file in await self._candidates(spec):
+            try:
+                plan = await planner.plan(self.files, file, spec)
+            except TailsnapError as error:
+                if error.reason == "ambiguous":
+                    raise
+                errors.append(error)
+                continue
+            found += (Placed(file, placement) for placement in self._chosen(file, plan))
+            if not spec.library:
+                break
+        if found:
+            return found
+        for region in self.hanging:
+            if not spec.library or names_library(os.path.basename(spec.library), region.path):
+                raise MountHangingError(region.path)
+        if self._unreadable and not spec.library:
+            cause = f"cannot read {self._unreadable}, the executable of process {self.pid}"
+            raise TailsnapError(cause, "Give Tailsnap CAP_DAC_READ_SEARCH.", reason="no_access")
+        if errors:
+            raise next((each for each in errors if each.reason not in _ELSEWHERE), errors[0])
+        if spec.library:
+            cause = f"process {self.pid} has not loaded {spec.library}"
+            raise InputError(cause, "The trigger attaches when it does.", reason=NOT_LOADED)
+        cause = f"process {self.pid} runs no ELF file that can be read"
+        raise InputError(cause, "Kernel threads cannot be traced.", reason="bad_binary")
+
+    async def _candidates(self, spec: TriggerSpec) -> Iterable[MappedFile]:
+        if not spec.library:
+            return list(self.loaded)[: 1 if spec.kind is SpecKind.ADDRESS else None]
+        paths = self.files.paths
+        if "/" not in spec.library:
+            return [file for file in self.loaded if names_library(spec.library, paths[file])]
+        # A probe waits in a file until it is mapped, so a path leaves no call unseen.
+        directory = "/"
+        with suppress(OSError):
+            directory = os.readlink(f"/proc/{self.pid}/cwd")
+        path = os.path.join(directory, spec.library)
+        files = [file for file in self.loaded if paths[file] == path]
+        if named := await self.files.hold_path(path):
+            self._named[spec.library] = named
+        else:
+            self._named.pop(spec.library, None)
+        return [f for f in dict.fromkeys((*files, named)) if f and not f.outdated]
+
+    def _chosen(self, file: MappedFile, plan: Plan) -> Sequence[Placement]:
+        """Of an IFUNC's implementations, the loader's choice; all of them until it has chosen."""
+        for address in self._ifunc_targets(file, plan):
+            if (region := self.files.region_at(address)) and self.files.file_of(region) is file:
+                offset = address - region.start + region.offset
+                if chosen := [p for p in plan.placements if 0 <= p.entry.offset - offset < 16]:
+                    return chosen[:1]
+        return plan.placements
+
+    def _ifunc_targets(self, file: MappedFile, plan: Plan) -> list[int]:
+        regions = [region for region in self.files.regions if self.files.file_of(region) is file]
+        if not plan.ifunc_slots or not regions:
+            return []
+        with suppress(OSError, StopIteration), open(f"/proc/{self.pid}/mem", "rb", 0) as memory:
+            lines = map(bytes.split, Path(f"/proc/{self.pid}/maps").read_bytes().splitlines())
+            first = next(line for line in lines if line[4] == b"%d" % regions[0].inode)
+            base = int(first[0].partition(b"-")[0], 16)
+            words = (os.pread(memory.fileno(), 8, base + slot) for slot in plan.ifunc_slots)
+            return [int.from_bytes(word, "little") for word in words]
+        return []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.pidfd)
+        self.files.release()
+
+
+def _patched(pid: int, file: MappedFile, regions: list[Region], offsets: Collection[int]) -> int:
+    """An offset at which memory differs from the file other than by a uprobe, or 0."""
+    with suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for region in regions:
+            link = f"/proc/{pid}/map_files/{region.start:x}-{region.end:x}"
+            for offset in offsets:
+                if region.start <= (address := region.start + offset - region.offset) < region.end:
+                    stored = os.pread(file.fd, 1, offset)
+                    present = os.pread(memory.fileno(), 1, address)
+                    if present in (stored, _BREAKPOINT) or (stored, present) == (_LONG_NOP, _CALL):
+                        continue
+                    # Another file may have taken its place meanwhile.
+                    if os.readlink(link) == os.readlink(f"/proc/self/fd/{file.fd}"):
+                        return offset
+    return 0
+
+
+def names_library(name: str, path: str) -> bool:
+    """libc.so.6 goes by "libc.so.6", "libc.so", "libc" and "c"."""
+    base = os.path.basename(path)
+    return any(
+        base == stem or base.startswith(f"{stem}.") or base.removeprefix(f"{stem}-")[:1].isdigit()
+        for stem in (name, f"lib{name}")
+        if base.startswith(stem)
+    )

@@ -1,0 +1,137 @@
+"""A trace with its identifiers, packed to wait in a queue or in the spool.
+
+`spool_v1.py` defines the packed form.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import msgspec
+
+from .model import Attributes, Span, Trace
+from .pacing import paced
+from .spool_v1 import RecordV1, TraceV1
+from .text import printable
+
+INVALID_TRACEPARENT = "tailsnap.invalid_traceparent"
+MAX_REQUEST_SPANS = 512  # Jaeger has lost spans from larger requests while reporting success
+MAX_VALUE = 4096
+MAX_STACK_LINES = 128
+
+# Receivers refuse 4 MiB. Neither protobuf nor JSON's escapes can double what is counted here.
+_REQUEST_BYTES = 3 << 19
+_SPAN_BYTES = 256
+_ATTRIBUTE_BYTES = 48
+_INT64 = range(-(1 << 63), 1 << 63)
+_TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """Every output and every retry uses the same identifiers, so that copies can be matched."""
+
+    trace: Trace
+    trace_id: bytes
+    root_id: int  # the other spans count on from it
+    remote_parent: int = 0
+
+    def span_id(self, index: int) -> int:
+        """For -1, the application's span above the root, or 0 when there is none."""
+        return self.root_id + index if index >= 0 else self.remote_parent
+
+    def requests(self) -> Iterator[range]:
+        """Splits the spans' indices into runs that each fit one request."""
+        room = _REQUEST_BYTES - _size(self.trace.resource)
+        first = used = 0
+        for index, span in enumerate(paced(self.trace.spans)):
+            size = _SPAN_BYTES + len(span.name.encode()) + _size(span.attributes)
+            if index > first and (index - first == MAX_REQUEST_SPANS or used + size > room):
+                yield range(first, index)
+                first, used = index, 0
+            used += size
+        yield range(first, len(self.trace.spans))
+
+
+def parse_traceparent(text: str) -> tuple[bytes, int] | None:
+    """The trace and span of a W3C context, or None when it is not valid."""
+    match = _TRACEPARENT.fullmatch(text.strip(" \t"))
+    if not match or match[1] == "ff" or (match[1] == "00" and match[4]):
+        return None
+    trace_id, span_id = bytes.fromhex(match[2]), int(match[3], 16)
+    return (trace_id, span_id) if any(trace_id) and span_id else None
+
+
+def pack(trace: Trace) -> bytes:
+    context = parse_traceparent(trace.traceparent)
+    if trace.traceparent and not context:
+        noted = {**trace.root.attributes, INVALID_TRACEPARENT: printable(trace.traceparent, 128)}
+        trace = replace(trace, spans=(replace(trace.root, attributes=noted), *trace.spans[1:]))
+    trace_id, remote_parent = context or (os.urandom(16), 0)
+    root_id = 1 + (int.from_bytes(os.urandom(8)) >> 1)
+
+    def encode(trace: Trace) -> bytes:
+        return msgspec.msgpack.encode(RecordV1(TraceV1.of(trace), trace_id, root_id, remote_parent))
+
+    try:
+        return encode(trace)
+    except (UnicodeError, OverflowError):
+        # Cleaning is slow, and is otherwise left to the outputs' threads.
+        return encode(_clean(trace))
+
+
+def unpack(payload: bytes) -> Envelope:
+    """The envelope, with all its text safe to show. Raises ValueError when it is not one."""
+    try:
+        record = msgspec.msgpack.decode(payload, type=RecordV1)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"not a trace: {error}") from None
+    envelope = Envelope(record.trace.load(), record.trace_id, record.root_id, record.remote_parent)
+    if (
+        len(envelope.trace_id) != 16
+        or not 0 < envelope.root_id <= 1 << 63
+        or envelope.remote_parent < 0
+    ):
+        raise ValueError("not a trace: bad identifiers")
+    if not envelope.trace.spans:
+        raise ValueError("not a trace: no spans")
+    for index, span in enumerate(envelope.trace.spans):
+        if not (min(0, index - 1) <= span.parent < index and 0 <= span.start <= span.end):
+            raise ValueError(f"not a trace: span {index} has a bad parent or bad times")
+    return replace(envelope, trace=_clean(envelope.trace))
+
+
+def _size(attributes: Attributes) -> int:
+    return len(msgspec.msgpack.encode(attributes)) + _ATTRIBUTE_BYTES * len(attributes)
+
+
+def _clean(trace: Trace) -> Trace:
+    spans = tuple(
+        Span(printable(s.name), s.start, s.end, s.parent, clean_attributes(s.attributes))
+        for s in paced(trace.spans)
+    )
+    counters = {printable(name): samples for name, samples in trace.counters.items()}
+    return Trace(spans, clean_attributes(trace.resource), printable(trace.error), "", counters)
+
+
+def clean_attributes(attributes: Attributes) -> Attributes:
+    return {_clean_key(key): _clean_value(key, value) for key, value in attributes.items()}
+
+
+@lru_cache(maxsize=256)
+def _clean_key(key: str) -> str:
+    return printable(key, 255)
+
+
+def _clean_value(key: str, value: str | bool | int | float) -> str | bool | int | float:
+    if not isinstance(value, str):
+        # OTLP's integers are signed; the digits are truer than a number that has wrapped.
+        return str(value) if type(value) is int and value not in _INT64 else value
+    if key != "code.stacktrace":
+        return printable(value, MAX_VALUE)
+    lines = value.split("\n")
+    if len(lines) > MAX_STACK_LINES:
+        lines[MAX_STACK_LINES - 1 :] = ["…"]
+    return "\n".join(map(printable, lines))
