@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
+from ..arch.x86_64.registers import C_ARGUMENTS, GO_ARGUMENTS
 from ..errors import InputError
-from ..model.plan import Placement, Site
+from ..model.plan import Convention, Placement, Site
 from . import x86_64
 from .binary import Binary, Extent
 from .body import Body, body_of, parent_of
@@ -12,6 +13,8 @@ from .hazards import hazard
 from .x86_64 import Flow, Instruction
 
 MAX_RETURN_ADDRESSES = 8
+NATIVE = Convention("native", C_ARGUMENTS)
+GO = Convention("go", GO_ARGUMENTS, on_coroutines=True)
 MAX_EXITS = 1024
 _MAX_PROLOGUE = 32
 _NT_GNU_PROPERTY, _X86_FEATURES, _SHADOW_STACK = 5, b"\x02\0\0\xc0\x04\0\0\0", 2
@@ -43,7 +46,7 @@ def place_function(
         tail_calls=_exits(binary, body, body.tail_calls, name),
         loops_to_entry=start in body.targets,
         return_addresses=_return_addresses(binary, extent.start) if body.tail_calls else (),
-        is_go=is_go,
+        convention=GO if is_go else NATIVE,
     )
     return placement, body
 
@@ -75,7 +78,7 @@ def place_point(binary: Binary, address: int) -> Placement:
     if not (site := site_of(binary, instruction)):
         cause = f"the kernel cannot safely probe `{instruction:g}` at {where}"
         raise InputError(cause, f"Try addr:{instruction.next_ip:#x}.", reason="unprobeable")
-    return Placement(name, site, site, is_function=False, is_go=binary.is_go(address))
+    return Placement(name, site, site, GO if binary.is_go(address) else NATIVE, is_function=False)
 
 
 def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:

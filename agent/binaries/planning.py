@@ -15,7 +15,7 @@ from .elf import string_at
 from .folding import folding_warnings
 from .go_generics import wrapper_warnings
 from .lookup import callers_text, find_functions, inlined_into
-from .placement import place_function, place_point, site_after_call
+from .placement import NATIVE, place_function, place_point, site_after_call
 from .runtime_sites import runtime_sites as runtime_sites
 from .symbols import Symbol
 from .usdt import operand, usdt_probes
@@ -63,7 +63,7 @@ def _plan_function(binary: Binary, spec: TriggerSpec) -> Plan:
     continued = {start for _, body in placed.values() for start in starts & body.targets}
     placements = tuple(
         replace(placement, loops_to_entry=True, cheap_entry=placement.entry)
-        if symbol.start in continued and not placement.is_go
+        if symbol.start in continued and not placement.convention.on_coroutines
         else placement
         for symbol, (placement, _) in placed.items()
     )
@@ -200,7 +200,9 @@ def _plan_usdt(binary: Binary, spec: TriggerSpec) -> Plan:
         semaphore = probe.semaphore and elf.offset_of(probe.semaphore)
         site = Site(offset, emulated=True, semaphore=semaphore or 0)
         operands = tuple(operand(binary, probe, each) for each in probe.arguments[:12])
-        placements.append(Placement(label, site, site, is_function=False, operands=operands))
+        placements.append(
+            Placement(label, site, site, NATIVE, is_function=False, operands=operands)
+        )
     if not placements:
         raise binary.elf.damaged(f"the probe {spec.text} lies outside its code")
     return Plan(tuple(placements))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..errors import InputError
-from ..model.plan import RuntimeSites, Site
+from ..model.plan import RuntimeProbe, RuntimeSites, Site
 from . import x86_64
 from .binary import Binary
 from .habits import habits
@@ -27,13 +27,13 @@ def runtime_sites(binary: Binary) -> RuntimeSites:
     # glibc's exported functions restore the signal mask, then call a nameless one that jumps.
     landings = _landings(binary, longjmps, depth=2)
     is_exported = any(each.name in _LONGJMPS for each in binary.dynamic_table.search("longjmp"))
+    scheduler = ("on_go_status", _go_status(binary)), ("on_go_recovery", _go_recovery(binary))
     return RuntimeSites(
         longjmp_landings=landings,
         unwind_landings=_landings(binary, unwinders, depth=0),
         uses_longjmp=any(not each.is_defined or not is_exported for each in longjmps),
-        go_status=_go_status(binary),
         habits=habits(binary),
-        go_recovery=_go_recovery(binary),
+        probes=tuple(RuntimeProbe(name, site, "go") for name, site in scheduler if site),
     )
 
 

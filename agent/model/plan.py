@@ -22,12 +22,22 @@ class Operand:
 
 
 @dataclass(frozen=True, slots=True)
+class Convention:
+    """How a runtime's functions are called."""
+
+    runtime: str
+    argument_registers: tuple[int, ...]  # by DWARF number
+    on_coroutines: bool = False  # the runtime schedules its calls, so they change thread
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
     """One function, or one point such as a USDT probe or a line."""
 
     name: str  # demangled, as spans name it
     entry: Site  # hit once a call, with the arguments still in their registers
     cheap_entry: Site  # also hit exactly once a call, and emulated if any such site is
+    convention: Convention
     is_function: bool = True
     returns: tuple[Site, ...] = ()
     tail_calls: tuple[Site, ...] = ()  # jumps that may leave the function, jump tables aside
@@ -35,7 +45,6 @@ class Placement:
     # Where direct calls of a function with tail calls return to; empty when there are many.
     return_addresses: tuple[Site, ...] = ()
     operands: tuple[Operand | None, ...] = ()  # None for one that cannot be expressed
-    is_go: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +65,13 @@ class Habits:
 
 
 @dataclass(frozen=True, slots=True)
+class RuntimeProbe:
+    program: str  # the BPF program's name
+    site: Site
+    runtime: str  # whose timed triggers need it
+
+
+@dataclass(frozen=True, slots=True)
 class RuntimeSites:
     """Places in a language runtime that tell how a call ended, or who is running."""
 
@@ -64,6 +80,5 @@ class RuntimeSites:
     longjmp_landings: tuple[Site, ...] = ()
     unwind_landings: tuple[Site, ...] = ()
     uses_longjmp: bool = False  # this file imports, or links statically, one of the longjmps
-    go_status: Site | None = None  # runtime.casgstatus, with its arguments in their registers
-    go_recovery: Site | None = None  # the call of gogo in runtime.recovery
+    probes: tuple[RuntimeProbe, ...] = ()  # in a scheduler of coroutines
     habits: Habits = Habits()

@@ -7,7 +7,7 @@ from ...bpf.layout import OperandKind
 from ...bpf.programs import Programs
 from ...exporters.model import Attributes
 from ...exporters.text import printable
-from ..arch.x86_64.registers import C_ARGUMENTS, GO_ARGUMENTS, REGISTER_WORDS
+from ..arch.x86_64.registers import REGISTER_WORDS
 from ..config.argument import Argument
 from ..errors import InputError
 from ..model.plan import Operand, Placement
@@ -34,7 +34,7 @@ class OperandTable:
 
 def _source(argument: Argument, placement: Placement) -> Operand:
     if placement.is_function:
-        return Operand(-8, (GO_ARGUMENTS if placement.is_go else C_ARGUMENTS)[argument.index])
+        return Operand(-8, placement.convention.argument_registers[argument.index])
     operands = placement.operands
     if argument.index < len(operands) and (operand := operands[argument.index]):
         return operand

@@ -58,14 +58,14 @@ class Attachment:
         return self.slot.trigger.slower_than is not None and not self.slot.trigger.until
 
     @property
-    def is_go(self) -> bool:
+    def on_coroutines(self) -> bool:
         timed = self.slot.trigger.slower_than is not None
-        return timed and any(start.placement.is_go for start in self.starts)
+        return timed and any(start.placement.convention.on_coroutines for start in self.starts)
 
     @property
     def may_end_unseen(self) -> bool:
         tail_calls = any(start.placement.tail_calls for start in self.starts)
-        return self.overdue or (self.framed and tail_calls and not self.is_go)
+        return self.overdue or (self.framed and tail_calls and not self.on_coroutines)
 
     def note_false_match(self) -> None:
         """Another function was called from the same place, and taken for ours."""
@@ -125,7 +125,7 @@ class Attachment:
         """Ways out come first: of two probes at one address, the kernel runs the newer first."""
         index = self.slot.index
         flags = SiteFlag(0)
-        if self.is_go:
+        if self.on_coroutines:
             flags |= SiteFlag.GO
         if self.framed:
             flags |= SiteFlag.FRAMED

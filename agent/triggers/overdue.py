@@ -54,7 +54,7 @@ def why_not_overdue(attachment: Attachment) -> str:
         return "its calls do not end at a return"
     if (attachment.slot.trigger.slower_than or 0) < SHORTEST_THRESHOLD:
         return f"its threshold is under {SHORTEST_THRESHOLD // MS} ms"
-    if attachment.is_go:
+    if attachment.on_coroutines:
         return "goroutines change thread"
     if any(start.placement.loops_to_entry for start in attachment.starts):
         return "the function jumps back to its own entry"

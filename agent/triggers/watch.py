@@ -174,7 +174,7 @@ class Watch:
                 log.warning("%s: probing every return, because %s", trigger.name, reason)
         if attachment.may_end_unseen:
             return_program(self._probing.programs, attachment.slot.index)
-        if attachment.is_go and not attachment.since:
+        if attachment.on_coroutines and not attachment.since:
             self.has_goroutines = True
             await self._place_runtime([start.file for start in starts])
         await attachment.apply()
@@ -195,8 +195,7 @@ class Watch:
         for file in files if timed else ():
             with suppress(TailsnapError):  # a broken library must not stop the tracing of the rest
                 sites[file] = await self._probing.planner.runtime(self.image.files, file)
-        go = [attachment.is_go for attachment in timed]
-        probes = list(runtime_probes(sites, native=not all(go), go=any(go)))
+        probes = list(runtime_probes(sites, timed))
         self._runtime_files = {probe.file for probe in probes}
         waited, self._runtime_waits = self._runtime_waits, False
         try:
@@ -262,7 +261,7 @@ class Watch:
 
     @property
     def follows_goroutines(self) -> bool:
-        return any(each.is_go and not each.paused for each in self.attachments.values())
+        return any(each.on_coroutines and not each.paused for each in self.attachments.values())
 
     def stop(self) -> None:
         self.ended = True

@@ -254,7 +254,11 @@ def test_go_is_entered_after_its_stack_check_stripped_or_not(flags, tmp_path):
     for file in (program, stripped(program, tmp_path)):
         (placement,) = plan(file, "main.(*Shop).Handle").placements
         assert placement.entry.offset == offset(program, min(at for at in code if at > check))
-        assert (placement.is_go, placement.loops_to_entry, placement.tail_calls) == (
+        assert (
+            placement.convention.runtime == "go",
+            placement.loops_to_entry,
+            placement.tail_calls,
+        ) == (
             True,
             False,
             (),
@@ -263,8 +267,8 @@ def test_go_is_entered_after_its_stack_check_stripped_or_not(flags, tmp_path):
             offset(program, at) for at in code if code[at] == "ret"
         ]
         assert len(plan(file, "main.generic").placements) == 2
-        sites = runtime_sites(binary(file))
-        assert sites.go_status.offset == offset(program, "runtime.casgstatus")
-        assert [sites.go_recovery.offset] == [
+        sites = {each.program: each.site for each in runtime_sites(binary(file)).probes}
+        assert sites["on_go_status"].offset == offset(program, "runtime.casgstatus")
+        assert [sites["on_go_recovery"].offset] == [
             offset(program, at) for at in recovery if "<runtime.gogo" in recovery[at]
         ]
