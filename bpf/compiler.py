@@ -74,6 +74,10 @@ def _run_compiler(interpreter: str, request: str) -> Compiled | None:
             raise BpfError(f"bcc failed: {report}")
         reply = json.loads(child.stdout)
         _, fds, _, _ = socket.recv_fds(ours, 1, len(reply["maps"]))
+    if len(fds) < len(reply["maps"]):  # the kernel drops those that we have no room for
+        for fd in fds:
+            os.close(fd)
+        raise BpfError("out of file descriptors for the BPF maps; raise ulimit -n")
     for fd in fds:
         os.set_inheritable(fd, False)
     return Compiled(

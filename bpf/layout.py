@@ -28,6 +28,7 @@ BUCKETS = 27
 SLOTS = 512
 STACK_BYTES = 32768
 KERNEL_FRAMES = 48
+MINUTE = 60_000_000_000
 WOKEN_BY_INTERRUPT = 0xFFFFFFFF
 CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 
@@ -37,18 +38,17 @@ SiteFlag = IntFlag("SiteFlag", "EMULATED GO FRAMED LOOPS SNAPSHOT BREAKPOINT", s
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
-NoticeKind = IntEnum("NoticeKind", "NEARING ENDED ARGUMENTS RETURN_ADDRESS", start=0)
-Verdict = IntEnum("Verdict", "FAST ADMITTED RATE_LIMITED", start=0)
-Outcome = IntEnum("Outcome", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
-Loss = IntEnum("Loss", "STRAND NESTED SLOT END NOTICE UNCONFIRMED", start=0)
+EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL", start=0)
+Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
+EndReason = IntEnum("EndReason", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
+Loss = IntEnum("Loss", "STRAND NESTED SLOT END EVENT UNCONFIRMED", start=0)
 
-OUTCOMES = tuple(outcome.name.lower() for outcome in Outcome)
 LOSS_REASONS = {
     Loss.STRAND: "thread_table_full",
     Loss.NESTED: "nested_too_deep",
     Loss.SLOT: "stack_slots_full",
     Loss.END: "end_unseen",
-    Loss.NOTICE: "notices_full",
+    Loss.EVENT: "notices_full",
     Loss.UNCONFIRMED: "call_unconfirmed",
 }
 
@@ -68,7 +68,7 @@ def _words(names: str) -> list[tuple[str, Any]]:
 
 
 class StrandKey(Structure):
-    _fields_ = _words("goroutine id")
+    _fields_ = _words("coroutine id")
 
 
 class Task(Structure):
@@ -79,9 +79,9 @@ class Totals(Structure):
     _fields_ = _words("blocked runnable records") + _fields(counts=c_uint64 * MAX_EVENTS)
 
 
-class Call(Structure):
+class CallState(Structure):
     _fields_ = (
-        _words("start notice_at last_seen")
+        _words("start follow_at last_seen")
         + _fields(position=c_int64, landed=c_int64)
         + _words("return_address function")
         + _fields(trigger=c_uint32, flags=c_uint32, before=Totals)
@@ -92,21 +92,26 @@ class CallKey(Structure):
     _fields_ = _fields(strand=StrandKey, start=c_uint64)
 
 
-class Wait(Structure):
+class WaitState(Structure):
     _fields_ = _words("start woken earlier_blocked earlier_runnable") + _fields(
         waker=Task, ran_instead=Task, blocked=c_uint32, slot=c_uint32
     )
 
 
-class Counter(Structure):
+class CounterState(Structure):
     _fields_ = _words("samples next records place")
 
 
 class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
-        + _words("goroutine cpus next_tick")
-        + _fields(totals=Totals, wait=Wait, counters=Counter * MAX_EVENTS, calls=Call * MAX_NESTED)
+        + _words("coroutine cpus next_tick")
+        + _fields(
+            totals=Totals,
+            wait=WaitState,
+            counters=CounterState * MAX_EVENTS,
+            calls=CallState * MAX_NESTED,
+        )
     )
 
 
@@ -124,20 +129,20 @@ class RecordHeader(Structure):
         period=c_uint64,
         count=c_uint64,
         branch_index=c_int64,
-        wait=Wait,
+        wait=WaitState,
         regs=c_uint64 * 21,
     )
 
 
-class Record(Structure):
+class StackRecord(Structure):
     _fields_ = _fields(header=RecordHeader, data=c_uint8 * (KERNEL_FRAMES * 8 + STACK_BYTES + 4096))
 
 
-class Trigger(Structure):
-    _fields_ = _words("threshold notice_after per_minute reports_hangs")
+class TriggerConfig(Structure):
+    _fields_ = _words("threshold follow_after per_minute reports_hangs")
 
 
-class Allowance(Structure):
+class Quota(Structure):
     _fields_ = _words("minute_start used drain unread")
 
 
@@ -151,8 +156,11 @@ class AttachmentKey(Structure):
     _fields_ = _fields(pid=c_uint32, trigger=c_uint32)
 
 
-class Attachment(Structure):
+class AttachmentState(Structure):
     _fields_ = _words("since overdue")
+
+
+Attachment = AttachmentState  # SHIM
 
 
 class Hits(Structure):
@@ -167,7 +175,7 @@ class ArgumentKey(Structure):
     _fields_ = _fields(strand=StrandKey, trigger=c_uint64)
 
 
-class Operand(Structure):
+class OperandFetch(Structure):
     _fields_ = _fields(
         offsets=c_int64 * (MAX_LOADS + 1),
         sizes=c_int8 * MAX_LOADS,
@@ -179,14 +187,19 @@ class Operand(Structure):
 
 
 class Operands(Structure):
-    _fields_ = _fields(each=Operand * MAX_ARGUMENTS)
+    _fields_ = _fields(each=OperandFetch * MAX_ARGUMENTS)
 
 
-class Notice(Structure):
-    _fields_ = _fields(kind=c_uint64, key=StrandKey, place=ReturnKey)
+class NearingEvent(Structure):
+    _fields_ = _fields(kind=c_uint64, key=StrandKey)
+
+
+class TailCallEvent(Structure):
+    _fields_ = _fields(kind=c_uint64, place=ReturnKey)
 
 
 class Ending(Structure):
+    arguments: "Arguments | None" = None  # the kernel sends them apart
     _fields_ = _fields(
         kind=c_uint64,
         key=StrandKey,
@@ -198,7 +211,7 @@ class Ending(Structure):
         outcome=c_uint16,
         verdict=c_uint16,
         flags=c_uint32,
-        call=Call,
+        call=CallState,
         after=Totals,
     )
 

@@ -2,10 +2,12 @@
 
 import ctypes
 import select
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from .compiler import CompiledMap
+from .errors import BpfError
 from .libbcc import brief, checked
 
 if TYPE_CHECKING:
@@ -49,6 +51,22 @@ class Map(Generic[Key, Value]):
         while not brief().bpf_get_next_key(self.fd, previous, byref(key := self._key())):
             yield key
             previous = byref(key)
+
+
+class Maps:
+    """The compiled maps, by their names in src/maps.c."""
+
+    def __init__(self, compiled: Mapping[str, CompiledMap]) -> None:
+        self._compiled = compiled
+
+    def fd(self, name: str) -> int:
+        return self._compiled[name].fd
+
+    def open(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
+        found = self._compiled[name]
+        if (found.key_size, found.value_size) != (ctypes.sizeof(key), ctypes.sizeof(value)):
+            raise BpfError(f"layout.py and layout.h disagree about the map {name}")
+        return Map(found.fd, key, value)
 
 
 def push(queue: int, value: "_CData") -> None:

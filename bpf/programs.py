@@ -1,80 +1,63 @@
 """The compiled programs and their maps, for as long as the agent runs."""
 
-import ctypes
 import os
 import threading
-from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from . import layout
+from .attachments import Attachments
 from .compiler import compile_programs
-from .errors import BpfError
 from .loading import UPROBE_LINK, ProgramType, load, relocated
-from .maps import Key, Map, RingBuffer, Value, push
+from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
+from .rings import EventRing, RecordRings
+from .strands import Strands
+from .triggers import Triggers
 from .uprobes import has_links
 
 _PER_TRIGGER = ("on_entry", "on_exit", "on_tail_call", "on_return")
 
 
 @dataclass(frozen=True, slots=True)
-class Features:
+class CompileOptions:
     frame_pointers: bool = False
     lbr: bool = False
     include_kernel: bool = False
     extra_events: int = 0
 
 
+Features = CompileOptions  # SHIM
+
+
 class Programs:
-    def __init__(self, features: Features) -> None:
+    def __init__(self, options: CompileOptions) -> None:
         possible = Path("/sys/devices/system/cpu/possible").read_text()
         cpus = int(possible.replace(",", "-").split("-")[-1]) + 1
         defines = {
-            "FRAME_POINTERS": int(features.frame_pointers),
-            "LBR": int(features.lbr),
-            "INCLUDE_KERNEL": int(features.include_kernel),
-            "EXTRA_EVENTS": features.extra_events,
+            "FRAME_POINTERS": int(options.frame_pointers),
+            "LBR": int(options.lbr),
+            "INCLUDE_KERNEL": int(options.include_kernel),
+            "EXTRA_EVENTS": options.extra_events,
             "POSSIBLE_CPUS": cpus,
         }
         if namespace := foreign_pid_namespace():
             defines["PID_NAMESPACE"] = namespace
-        self.features = features
         self._compiled = compile_programs(defines)
         self._loaded: dict[tuple[str, ProgramType, int], int] = {}
         self._lock = threading.Lock()
 
-        self.triggers = self._map("triggers", c_uint32, layout.Trigger)
-        self.attachments = self._map("attachments", layout.AttachmentKey, layout.Attachment)
-        self.always_recorded = self._map("always_recorded", c_uint32, c_uint32)
-        self.drains = self._map("drains", c_uint32, c_uint64)
-        self.held_child = self._map("held_child", c_uint32, c_uint32)
-        self.operand_sets = self._map("operand_sets", c_uint32, layout.Operands)
-        self.strands = self._map("strands", layout.StrandKey, layout.Strand)
-        self.probe_hits = self._map("probe_hits", layout.AttachmentKey, layout.Hits)
-        self.allowances = self._map("allowances", c_uint32, layout.Allowance)
-        self.losses = self._map("losses", c_uint32, c_uint64)
-        self.return_probes = self._map("return_probes", layout.ReturnKey, c_uint64)
-        self.call_arguments = self._map("call_arguments", layout.ArgumentKey, layout.Arguments)
-        self.counted_calls = self._map("counted_calls", layout.CallKey, c_uint32)
-        self.slots = self._map("slots", c_uint32, layout.Record)
-        self.recent_ring = self._map("recent_ring", c_uint32, c_uint32)
-        self.followed_ring = self._map("followed_ring", c_uint32, c_uint32)
-        statistics = self._map("trigger_statistics", c_uint32, layout.Statistics)
-        self.statistics = Map(statistics.fd, c_uint32, layout.Statistics * cpus)
-        self.notices = RingBuffer(self._compiled.maps["notices"].fd)
-        for slot in range(1, layout.SLOTS + 1):
-            self.release_slot(slot)
-
-    def _map(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
-        found = self._compiled.maps[name]
-        if (found.key_size, found.value_size) != (ctypes.sizeof(key), ctypes.sizeof(value)):
-            raise BpfError(f"layout.py and layout.h disagree about the map {name}")
-        return Map(found.fd, key, value)
-
-    def release_slot(self, slot: int) -> None:
-        push(self._compiled.maps["free_slots"].fd, c_uint32(slot))
+        maps = Maps(self._compiled.maps)
+        self.triggers = Triggers(maps, cpus)
+        self.attachments = Attachments(maps)
+        self.strands = Strands(maps)
+        self.record_rings = RecordRings(maps)
+        self.events = EventRing(maps)
+        self.notices = self.events  # SHIM
+        self.probe_hits = self.attachments._hits  # SHIM
+        self.held_child = self.attachments._held_child  # SHIM
+        self.return_probes = self.attachments._return_probes  # SHIM
 
     def load(self, name: str, kind: ProgramType, constant: int = 0) -> int:
         """The descriptor of program `name` with `constant` in it. It stays ours."""
@@ -98,6 +81,6 @@ class Programs:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.notices.close()
+        self.events.close()
         for fd in (*self._loaded.values(), *(each.fd for each in self._compiled.maps.values())):
             os.close(fd)

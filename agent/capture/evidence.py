@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from ...bpf.layout import RecordKind
+from ...bpf.records import Prefix, StrandId, header_of, without_stack
 from ..model.snapshot import Sample, Stack, Wait
-from .records import Prefix, StrandId, header_of, stack_of, wait_of, without_stack
+from .records import stack_of, wait_of
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
 

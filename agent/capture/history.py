@@ -2,17 +2,15 @@
 
 import asyncio
 import time
-from ctypes import c_uint32
 from dataclasses import dataclass, field
 
 from ...bpf.programs import Programs
+from ...bpf.records import StrandId
 from ...exporters.text import printable
 from ..model.snapshot import Thread
 from ..targets import procfs
 from .evidence import Evidence
 from .recorder import ALL_CPUS, Recorder
-from .records import StrandId
-from .strands import present_wait, strands_of
 
 FULL_EXECUTION_BYTES = 512 << 20
 _HISTORY_BYTES = 32 << 20
@@ -39,14 +37,14 @@ class History:
     def record(self, pid: int, wanted: bool) -> None:
         if not wanted:
             if self._processes.pop(pid, None):
-                self._programs.always_recorded.discard(c_uint32(pid))
+                self._programs.strands.record_always(pid, False)
             if self._timer and not self._processes:
                 self._timer.cancel()
                 self._timer = None
         elif pid not in self._processes:
             whole = Evidence(FULL_EXECUTION_BYTES) if self._full_execution else None
             self._processes[pid] = _Recorded(time.monotonic_ns(), whole)
-            self._programs.always_recorded[c_uint32(pid)] = c_uint32(1)
+            self._programs.strands.record_always(pid, True)
             for tid in procfs.thread_ids(pid):
                 self.name(pid, tid, procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
             if whole and not self._timer:
@@ -91,7 +89,7 @@ class History:
             evidence = evidence.only(strand, end)
             evidence.drop_before_gaps()
         if not strand:
-            for each in strands_of(self._programs, pid):
-                if recorded.since <= each.wait.start < end and not each.key.goroutine:
-                    evidence.add([present_wait(self._programs, each, end)])
+            for each in self._programs.strands.of_process(pid):
+                if recorded.since <= each.wait.start < end and not each.key.coroutine:
+                    evidence.add([self._programs.strands.current_wait(each, end)])
         return evidence

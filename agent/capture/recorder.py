@@ -4,17 +4,16 @@ import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from ctypes import c_uint32
 from typing import Self
 
 from ...bpf.layout import RecordKind
 from ...bpf.libbcc import attach_raw_tracepoint
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
+from ...bpf.records import PERF_HEADER_BYTES, PREFIX_BYTES, Prefix
 from ..hardware.choice import Choice
 from ..perf.event import Attr, EventType, Flag, PerfEvent, SampleType, Software, online_cpus
 from ..perf.rings import OverwritingRing
-from .records import PERF_HEADER_BYTES, PREFIX_BYTES, Prefix
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +68,13 @@ class Recorder:
             flags=Flag.WRITE_BACKWARD,
         )
         with ExitStack() as stack:
-            for table in (programs.recent_ring, programs.followed_ring):
+            for followed in (False, True):
                 for cpu in self._cpus:
                     event = stack.enter_context(PerfEvent(output, cpu=cpu))
                     self._rings.append(
                         (cpu, stack.enter_context(OverwritingRing.of(event.fd, size)))
                     )
-                    table[c_uint32(cpu)] = c_uint32(event.fd)
+                    programs.record_rings.connect(cpu, event.fd, followed=followed)
             # The node's first per-thread event takes milliseconds to open. Let this be it,
             # and not one that a call is waiting for.
             stack.enter_context(
@@ -86,7 +85,7 @@ class Recorder:
                 stack.callback(os.close, attach_raw_tracepoint(program, tracepoint))
             self._resources = stack.pop_all()
         self.ring_bytes = size * len(self._rings)
-        self.hastens = choice.tick_frequency is None
+        self.has_fast_ticks = choice.tick_frequency is None
         # Loaded now, because a call that needs them cannot wait for the verifier.
         self._fast_tick = self._tick_program(min(FAST_TICKS, choice.max_frequency))
 
@@ -144,7 +143,7 @@ class Recorder:
             prefix = Prefix.of(start, PERF_HEADER_BYTES)
             if prefix.time < since:
                 # A uprobe's program can be preempted, so its records may lie among later ones.
-                by_uprobe = prefix.kind == RecordKind.CALLERS or prefix.goroutine
+                by_uprobe = prefix.kind == RecordKind.CALLERS or prefix.coroutine
                 return None if prefix.time < since - _DISORDER and not by_uprobe else False
             return wanted(prefix)
 

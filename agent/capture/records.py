@@ -1,62 +1,21 @@
 """From the BPF programs' records to samples and waits."""
 
-import ctypes
-import struct
 from array import array
-from typing import NamedTuple
 
 from ...bpf import layout
+from ...bpf.records import HEADER_BYTES, header_of
 from ...exporters.text import printable
 from ..arch.x86_64.registers import INSTRUCTION_POINTER, dwarf_registers, syscall_name
 from ..model.snapshot import Stack, Wait
 
-StrandId = tuple[int, int]  # struct strand_key
-
-PERF_HEADER_BYTES = 12  # struct perf_event_header, and the size of the raw data
-_PREFIX = struct.Struct("QQQQIIH")
-PREFIX_BYTES = _PREFIX.size
-_HEADER_BYTES = ctypes.sizeof(layout.RecordHeader)
-
-
-class Prefix(NamedTuple):
-    """The first fields of a record, which are enough to choose it by."""
-
-    time: int
-    goroutine: int
-    id: int
-    sequence: int
-    pid: int
-    tid: int
-    kind: int
-
-    @classmethod
-    def of(cls, record: bytes, offset: int = 0) -> "Prefix":
-        return cls._make(_PREFIX.unpack_from(record, offset))
-
-    @property
-    def strand(self) -> StrandId:
-        return self.goroutine, self.id
-
-
-def strand_id(key: layout.StrandKey) -> StrandId:
-    return key.goroutine, key.id
-
-
-def header_of(record: bytes) -> layout.RecordHeader:
-    return layout.RecordHeader.from_buffer_copy(record)
-
-
-def without_stack(record: bytes) -> bytes:
-    return record[:_HEADER_BYTES]
-
 
 def stack_of(record: bytes, include_kernel: bool) -> Stack | None:
-    if len(record) == _HEADER_BYTES:
+    if len(record) == HEADER_BYTES:
         return None
     header = header_of(record)
-    start = _HEADER_BYTES + (layout.KERNEL_FRAMES * 8 if include_kernel else 0)
+    start = HEADER_BYTES + (layout.KERNEL_FRAMES * 8 if include_kernel else 0)
     data = record[start : start + header.data_bytes]
-    kernel = tuple(array("Q", record[_HEADER_BYTES : _HEADER_BYTES + header.kernel_bytes]))
+    kernel = tuple(array("Q", record[HEADER_BYTES : HEADER_BYTES + header.kernel_bytes]))
     registers = dwarf_registers(header.regs[:])
     ip = registers[INSTRUCTION_POINTER]
     if header.data_kind == layout.RecordData.MEMORY:

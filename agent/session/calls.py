@@ -97,7 +97,7 @@ def _call(ended: Ended, snapshot: Snapshot, events: list[str]) -> Call:
         call = replace(
             call,
             return_address=state.return_address,
-            stack_pointer=0 if ending.key.goroutine else state.position,
+            stack_pointer=0 if ending.key.coroutine else state.position,
             function_address=state.function,
         )
     if ended.outcome is Outcome.SNAPSHOT or call.end_estimated or state.flags & CallFlag.LEFT:

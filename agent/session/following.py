@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from ...bpf import layout
 from ...bpf.layout import CallFlag
 from ...bpf.programs import Programs
+from ...bpf.records import strand_id
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ..capture.evidence import Evidence
 from ..capture.recorder import Recorder
-from ..capture.records import strand_id
-from ..capture.strands import present_wait
 from ..capture.tracking.events import CallId
 from ..perf.event import PerfEvent
 from ..triggers.attachment import Attachment
@@ -26,14 +25,14 @@ _FIRST_HARVEST = 0.05
 _SLOWEST_HARVEST = 0.4
 
 
-def call_id(pid: int, key: layout.StrandKey, call: layout.Call) -> CallId:
+def call_id(pid: int, key: layout.StrandKey, call: layout.CallState) -> CallId:
     return CallId(pid, strand_id(key), call.trigger, call.start, bool(call.flags & CallFlag.INNER))
 
 
 @dataclass(eq=False)
 class Followed:
     key: layout.StrandKey
-    call: layout.Call
+    call: layout.CallState
     attachment: Attachment
     harvested_to: int
     next_record: int
@@ -43,7 +42,9 @@ class Followed:
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, key: layout.StrandKey, call: layout.Call, attachment: Attachment) -> "Followed":
+    def of(
+        cls, key: layout.StrandKey, call: layout.CallState, attachment: Attachment
+    ) -> "Followed":
         return cls(key, call, attachment, call.start, call.before.records)
 
     @property
@@ -79,7 +80,7 @@ class Following:
         self._calls[followed.id] = followed
         self._arm(followed, strand)
         later = self._loop.call_later
-        if self._recorder.hastens and strand.tid:
+        if self._recorder.has_fast_ticks and strand.tid:
             followed.ticks = self._recorder.fast_ticks(strand.tid)
             followed.timers["ticks"] = later(_FAST_TICKS_SECONDS, followed.stop_ticks)
         self._harvest(followed, strand.cpus, strand.totals.records)
@@ -151,7 +152,7 @@ class Following:
         evidence = followed.evidence.only(strand_id(followed.key), now)
         totals = layout.Totals.from_buffer_copy(strand.totals)
         if (wait := strand.wait).start:
-            record = present_wait(self._programs, strand, now)
+            record = self._programs.strands.current_wait(strand, now)
             evidence.add([record])
             woken = layout.RecordHeader.from_buffer_copy(record).wait.woken
             totals.blocked += woken - wait.start

@@ -4,17 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from ctypes import c_uint32, c_uint64
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...bpf import layout
-from ...bpf.layout import CallFlag, EndingFlag, NoticeKind
+from ...bpf.layout import CallFlag, EndingFlag
 from ..capture.evidence import Evidence
 from ..capture.history import History
 from ..capture.recorder import Recorder
-from ..capture.records import StrandId, strand_id
-from ..capture.strands import forget_goroutine, goroutines_before
 from ..capture.tracking import events, steps
 from ..capture.tracking.events import CallId, Report, Verdict
 from ..model.snapshot import Outcome, PtRecording
@@ -34,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _VERDICTS = {
     layout.Verdict.FAST: Verdict.FAST,
-    layout.Verdict.ADMITTED: Verdict.SLOW,
+    layout.Verdict.SLOW: Verdict.SLOW,
     layout.Verdict.RATE_LIMITED: Verdict.RATE_LIMITED,
 }
 
@@ -62,29 +59,18 @@ class Notices:
         self._reports = reports
         self._watches = watches
         self._spawn = spawn
-        self._drains = 0
-        self._arguments: dict[tuple[StrandId, int], layout.Arguments] = {}
 
     def read(self) -> bool:
         """Handles one batch. Returns whether there was any."""
-        messages = self._programs.notices.read()
-        if messages and self._programs.notices.was_emptied:
-            self._drains += 1
-            self._programs.drains[c_uint32(0)] = c_uint64(self._drains)
-        for message in messages:
-            if message[0] == NoticeKind.ENDED:
-                self._ended(layout.Ending.from_buffer_copy(message))
-            elif message[0] == NoticeKind.NEARING:
-                self._nearing(layout.Notice.from_buffer_copy(message).key)
-            elif message[0] == NoticeKind.ARGUMENTS:
-                arguments = layout.Arguments.from_buffer_copy(message)
-                self._arguments[strand_id(arguments.strand), arguments.trigger] = arguments
-            else:
-                place = layout.Notice.from_buffer_copy(message).place
-                if attachment := self._attachment(place.pid, place.trigger):
-                    watch = self._watches[place.pid]
-                    self._spawn(watch.probe_return_address(attachment.slot, place))
-        return bool(messages)
+        for event in (batch := self._programs.events.read()):
+            if isinstance(event, layout.Ending):
+                self._ended(event)
+            elif isinstance(event, layout.NearingEvent):
+                self._nearing(event.key)
+            elif attachment := self._attachment(event.place.pid, event.place.trigger):
+                watch = self._watches[event.place.pid]
+                self._spawn(watch.probe_return_address(attachment.slot, event.place))
+        return bool(batch)
 
     def drain(self) -> None:
         for _ in range(64):  # more than the ring holds, and yet an end in a storm
@@ -128,13 +114,13 @@ class Notices:
     def _ended(self, ending: layout.Ending) -> None:
         call = call_id(ending.pid, ending.key, ending.call)
         attachment = self._attachment(ending.pid, ending.call.trigger)
-        arguments = self._arguments.pop((call.task, call.trigger), None)
+        arguments = ending.arguments
 
         def collect() -> Collected:
             assert attachment
             # First, because PT's history lasts only milliseconds.
             pt = self._freeze(ending.pid, ending.thread.tid)
-            outcome = Outcome(layout.OUTCOMES[ending.outcome])
+            outcome = Outcome(layout.EndReason(ending.outcome).name.lower())
             if outcome is Outcome.SNAPSHOT:
                 evidence = self._history.evidence(ending.pid, call.task, ending.time)
             else:
@@ -147,10 +133,10 @@ class Notices:
         self._tell(events.Ended(call, ending.time, verdict, certain, bool(attachment)), collect)
 
     def _still_running(self, followed: Followed, strand: layout.Strand) -> None:
-        now, key = time.monotonic_ns(), layout.CallKey(strand.key, followed.call.start)
+        now = time.monotonic_ns()
         if _present(followed, strand).flags & CallFlag.LEFT:
             return
-        if self._programs.counted_calls.insert(key, c_uint32(1)):
+        if self._programs.strands.claim_call(strand.key, followed.call.start):
             self._tell(
                 events.Deadline(followed.id, now, certain=not followed.attachment.overdue),
                 lambda: self._unended(followed, strand, Outcome.STILL_RUNNING, now),
@@ -171,7 +157,7 @@ class Notices:
             call=call,
             after=totals,
         )
-        arguments = self._programs.call_arguments.get(layout.ArgumentKey(strand.key, call.trigger))
+        arguments = self._programs.strands.arguments(strand.key, call.trigger)
         return self._collected(followed.attachment, ending, outcome, arguments, evidence, pt)
 
     def _collected(
@@ -206,7 +192,9 @@ class Notices:
 
     def end_goroutines(self, pid: int, when: int) -> None:
         """For a process that exited or exec'd at `when`. The kernel has no hook for their ends."""
-        for strand in goroutines_before(self._programs, pid, when):
+        for strand in self._programs.strands.coroutines(pid):
+            if not 0 < max(call.start for call in strand.calls) < when:
+                continue
             for call in strand.calls:
                 attachment = self._attachment(pid, call.trigger)
                 if not attachment or not 0 < attachment.since <= call.start:
@@ -218,10 +206,12 @@ class Notices:
                     events.Ended(new.id, when, Verdict.SLOW if slow else Verdict.FAST),
                     partial(self._unended, followed, strand, Outcome.EXITED, when),
                 )
-            forget_goroutine(self._programs, strand)
+            self._programs.strands.forget(strand)
 
 
-def _present(followed: Followed, strand: layout.Strand) -> layout.Call:
+def _present(followed: Followed, strand: layout.Strand) -> layout.CallState:
     """The call as it is now."""
-    call: layout.Call = next(each for each in strand.calls if each.start == followed.call.start)
+    call: layout.CallState = next(
+        each for each in strand.calls if each.start == followed.call.start
+    )
     return call

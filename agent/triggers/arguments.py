@@ -1,7 +1,5 @@
 """`--attribute`: telling the kernel where the arguments are, and reading back what it found."""
 
-from ctypes import c_uint32
-
 from ...bpf import layout
 from ...bpf.layout import OperandKind
 from ...bpf.programs import Programs
@@ -16,20 +14,15 @@ from ..model.plan import Operand, Placement
 class OperandTable:
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
-        self._indexes: dict[bytes, int] = {}
 
     def index(self, arguments: tuple[Argument, ...], placement: Placement) -> int:
         """The number by which a probe at `placement` finds its operands; 0 for none."""
         if not arguments:
             return 0
-        operands = layout.Operands()
-        operands.each[: len(arguments)] = [_operand(each, placement) for each in arguments]
-        if bytes(operands) not in self._indexes:
-            if (index := len(self._indexes) + 1) == layout.MAX_OPERAND_SETS:
-                raise InputError("too many different attributes", reason="too_many")
-            self._programs.operand_sets[c_uint32(index)] = operands
-            self._indexes[bytes(operands)] = index
-        return self._indexes[bytes(operands)]
+        fetches = [_operand(each, placement) for each in arguments]
+        if (index := self._programs.triggers.operand_set(fetches)) is None:
+            raise InputError("too many different attributes", reason="too_many")
+        return index
 
 
 def _source(argument: Argument, placement: Placement) -> Operand:
@@ -45,7 +38,7 @@ def _source(argument: Argument, placement: Placement) -> Operand:
     )
 
 
-def _operand(argument: Argument, placement: Placement) -> layout.Operand:
+def _operand(argument: Argument, placement: Placement) -> layout.OperandFetch:
     source = _source(argument, placement)
     offsets, sizes = [*argument.loads, argument.offset], [8] * len(argument.loads)
     if source.indirect:
@@ -53,7 +46,7 @@ def _operand(argument: Argument, placement: Placement) -> layout.Operand:
         sizes.insert(0, source.size)
     else:
         offsets[0] += source.value
-    operand = layout.Operand(
+    operand = layout.OperandFetch(
         word=-1 if source.register is None else REGISTER_WORDS[source.register],
         register_size=8 if source.indirect else source.size,
         loads=len(sizes),

@@ -2,8 +2,6 @@
 
 import itertools
 import threading
-from array import array
-from ctypes import c_uint32
 from dataclasses import dataclass, field
 
 from ...bpf import layout
@@ -15,8 +13,8 @@ from ..errors import InputError
 
 MS = 1_000_000
 # Python hears of a call in time to speed up the ticks, and before the rings forget its start.
-_EARLIEST_NOTICE = 2 * MS
-_LATEST_NOTICE = 200 * MS
+_EARLIEST_FOLLOW = 2 * MS
+_LATEST_FOLLOW = 200 * MS
 _SLOW_DEADLINE_TIMER = 10 * MS
 
 
@@ -26,14 +24,13 @@ class Slot:
     trigger: Trigger
     overdue: bool = False  # in some process
     objections: set[str] = field(default_factory=set)  # to `overdue`, so that each is said once
-    published: list[int] = field(default_factory=list)
 
     @property
-    def notice_after(self) -> int:
+    def follow_after(self) -> int:
         threshold = self.trigger.slower_than or 0
         # With `overdue`, the breakpoint has to be in place before the threshold.
-        nearing = threshold // 2 if self.overdue else max(threshold * 3 // 4, _EARLIEST_NOTICE)
-        return min(nearing, self.trigger.still_running_after or nearing, _LATEST_NOTICE)
+        nearing = threshold // 2 if self.overdue else max(threshold * 3 // 4, _EARLIEST_FOLLOW)
+        return min(nearing, self.trigger.still_running_after or nearing, _LATEST_FOLLOW)
 
 
 class TriggerTable:
@@ -44,7 +41,6 @@ class TriggerTable:
         self.by_index: dict[int, Slot] = {}
         # In rotation, so that a probe that is still closing never counts for a newer trigger.
         self._indexes = itertools.cycle(range(layout.MAX_TRIGGERS))
-        self._losses = [0] * len(layout.Loss)
         self._lock = threading.RLock()
         self._closed = False
 
@@ -52,8 +48,7 @@ class TriggerTable:
         if len(self.by_index) == layout.MAX_TRIGGERS:
             raise InputError(f"more than {layout.MAX_TRIGGERS} triggers", reason="too_many")
         slot = Slot(next(i for i in self._indexes if i not in self.by_index), trigger)
-        slot.published = self._counts(slot)
-        self._programs.allowances[c_uint32(slot.index)] = layout.Allowance()
+        self._programs.triggers.reset(slot.index)
         self.write(slot)
         with self._lock:
             self.by_name[trigger.name] = self.by_index[slot.index] = slot
@@ -62,19 +57,17 @@ class TriggerTable:
 
     def write(self, slot: Slot) -> None:
         trigger = slot.trigger
-        self._programs.triggers[c_uint32(slot.index)] = layout.Trigger(
+        self._programs.triggers.configure(
+            slot.index,
             threshold=trigger.slower_than or 0,
-            notice_after=slot.notice_after,
+            follow_after=slot.follow_after,
             per_minute=trigger.limits.traces_per_minute or 0,
             reports_hangs=trigger.still_running_after is not None,
         )
 
     def mute(self, slot: Slot) -> None:
-        """Its calls are counted, but none is admitted."""
-        key, never = c_uint32(slot.index), 2**62
-        muted = layout.Trigger(threshold=never, notice_after=never, per_minute=1)
-        self._programs.triggers[key] = muted
-        self._programs.allowances[key] = layout.Allowance(minute_start=never, used=1)
+        """Its calls are counted, but none is reported."""
+        self._programs.triggers.mute(slot.index)
 
     def remove(self, slot: Slot) -> None:
         with self._lock:
@@ -82,7 +75,7 @@ class TriggerTable:
             del self.by_name[slot.trigger.name], self.by_index[slot.index]
 
     def deadline_timer_period(self) -> int:
-        periods = (slot.notice_after // 4 for slot in self.by_index.values() if slot.overdue)
+        periods = (slot.follow_after // 4 for slot in self.by_index.values() if slot.overdue)
         return max(MS // 4, min([_SLOW_DEADLINE_TIMER, *periods]))
 
     def publish(self) -> None:
@@ -92,26 +85,12 @@ class TriggerTable:
                 return
             for slot in self.by_index.values():
                 self._publish(slot)
-            for index, reason in layout.LOSS_REASONS.items():
-                total = self._programs.losses[c_uint32(index)].value
-                self._metrics.add(
-                    catalogue.LOST_RECORDS, total - self._losses[index], reason=reason
-                )
-                self._losses[index] = total
-
-    def _counts(self, slot: Slot) -> list[int]:
-        """The words of struct statistics, summed over the CPUs."""
-        per_cpu = self._programs.statistics[c_uint32(slot.index)]
-        words = memoryview(per_cpu).cast("B").cast("Q")
-        width = len(words) // len(per_cpu)
-        return [sum(words[word::width]) for word in range(width)]
+            for reason, count in self._programs.triggers.take_losses().items():
+                self._metrics.add(catalogue.LOST_RECORDS, count, reason=reason)
 
     def _publish(self, slot: Slot) -> None:
-        counts = self._counts(slot)
-        words = (now - before for now, before in zip(counts, slot.published, strict=True))
-        news = layout.Statistics.from_buffer(array("Q", words))
+        news = self._programs.triggers.take_statistics(slot.index)
         rate_limited, queue_full = news.rate_limited, news.queue_full
-        slot.published = counts
         name, metrics = slot.trigger.name, self._metrics
         metrics.add(catalogue.CALLS, news.calls, trigger=name)
         metrics.add_durations(name, news.buckets[:], news.total_duration)

@@ -8,7 +8,7 @@ static u64 narrowed(u64 value, s8 size)
 	return size < 0 ? (u64)((s64)(value << unused) >> unused) : value << unused >> unused;
 }
 
-static s64 read_operand(struct operand *operand, u8 *buffer)
+static s64 read_operand(struct operand_fetch *operand, u8 *buffer)
 {
 	u64 value = 0;
 
@@ -43,7 +43,7 @@ static void read_arguments(struct strand *strand, u64 site)
 	}
 	if (!operands || !arguments)
 		return;
-	arguments->kind = NOTICE_ARGUMENTS;
+	arguments->kind = EVENT_ARGUMENTS;
 	arguments->strand = key.strand;
 	arguments->trigger = key.trigger;
 #pragma nounroll
@@ -60,5 +60,5 @@ static void send_arguments(struct strand *strand, u32 trigger)
 	struct arguments *arguments = call_arguments.lookup(&key);
 
 	if (arguments)
-		notices.ringbuf_output(arguments, sizeof(*arguments), 0);
+		events.ringbuf_output(arguments, sizeof(*arguments), 0);
 }

@@ -6,7 +6,7 @@ static struct strand *caller(struct pt_regs *regs, u64 site)
 }
 
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
-static bool continues(struct call *call, s64 position, u64 base, u64 site)
+static bool continues(struct call_state *call, s64 position, u64 base, u64 site)
 {
 	if (!(site & SITE_FRAMED) || call->flags & CALL_LEFT)
 		return false;
@@ -19,7 +19,7 @@ static bool continues(struct call *call, s64 position, u64 base, u64 site)
 }
 
 /* Ends `call`, because its trigger starts another. */
-static void supersede(void *ctx, struct strand *strand, struct call *call, u64 site)
+static void supersede(void *ctx, struct strand *strand, struct call_state *call, u64 site)
 {
 	if (site & SITE_FRAMED || call->flags & CALL_LEFT) {
 		finish(NULL, strand, call, unseen_end(call, UNWOUND));
@@ -29,7 +29,7 @@ static void supersede(void *ctx, struct strand *strand, struct call *call, u64 s
 	finish(ctx, strand, call, (struct end){bpf_ktime_get_ns(), RETURNED, END_ESTIMATED});
 }
 
-static struct call *free_call(struct strand *strand)
+static struct call_state *free_call(struct strand *strand)
 {
 	for (int i = 0; i < MAX_NESTED; i++)
 		if (!strand->calls[i].start)
@@ -44,7 +44,7 @@ static void forget_earlier_calls(struct strand *strand)
 	strand->next_tick = 0;
 	strand->wait.earlier_blocked = strand->wait.earlier_runnable = 0;
 	for (int i = 0; i < EXTRA_EVENTS; i++)
-		strand->counters[i] = (struct counter){0};
+		strand->counters[i] = (struct counter_state){0};
 }
 
 int on_entry(struct pt_regs *ctx)
@@ -52,18 +52,18 @@ int on_entry(struct pt_regs *ctx)
 	u64 site = constant(), base, now;
 	u32 index = SITE_TRIGGER(site), pid = visible_pid(), inner = 0;
 	struct hits *hits = count_hit(pid, index, site);
-	struct attachment *attachment = find_attachment(pid, index);
-	struct trigger *trigger = triggers.lookup(&index);
+	struct attachment_state *attachment = find_attachment(pid, index);
+	struct trigger_config *trigger = triggers.lookup(&index);
 	struct statistics *statistics = trigger_statistics.lookup(&index);
 	struct strand *strand;
-	struct call *call;
+	struct call_state *call;
 	s64 position;
 
 	if (!hits || !attachment || !trigger || !statistics || is_held(pid) ||
 	    !(strand = this_thread(true)))
 		return 0;
 	if (site & SITE_GO) {
-		strand->goroutine = GO_CURRENT(ctx);
+		strand->coroutine = GO_CURRENT(ctx);
 		if (!(strand = this_goroutine(GO_CURRENT(ctx), true)))
 			return 0;
 	}
@@ -106,7 +106,7 @@ int on_entry(struct pt_regs *ctx)
 	call->before = strand->totals;
 	now = bpf_ktime_get_ns();
 	call->last_seen = now;
-	call->notice_at = now + trigger->notice_after;
+	call->follow_at = now + trigger->follow_after;
 	asm volatile("" ::: "memory"); /* a tick may come at any point, and goes by `start` */
 	call->start = now;
 	if (site & SITE_SNAPSHOT)
@@ -120,7 +120,7 @@ int on_exit(struct pt_regs *ctx)
 	u64 site = constant();
 	struct end end = {bpf_ktime_get_ns(), RETURNED, 0};
 	struct strand *strand = caller(ctx, site);
-	struct call *call;
+	struct call_state *call;
 	s64 position;
 
 	count_hit(visible_pid(), SITE_TRIGGER(site), site);
@@ -148,9 +148,9 @@ int on_tail_call(struct pt_regs *ctx)
 	u64 site = constant();
 	struct strand *strand = caller(ctx, site);
 	struct return_key key = {.pid = visible_pid(), .trigger = SITE_TRIGGER(site)};
-	struct attachment *attachment = find_attachment(key.pid, key.trigger);
+	struct attachment_state *attachment = find_attachment(key.pid, key.trigger);
 	u64 *probed, since;
-	struct call *call;
+	struct call_state *call;
 
 	count_hit(key.pid, SITE_TRIGGER(site), site);
 	if (!strand || !attachment || !(call = find_call(strand, SITE_TRIGGER(site), 0)) ||
@@ -163,9 +163,9 @@ int on_tail_call(struct pt_regs *ctx)
 	call->flags |= probed && *probed == since + 1 ? CALL_TAIL_PROBED : CALL_END_HIDDEN;
 	call->last_seen = bpf_ktime_get_ns();
 	if ((!probed || *probed < since) && !return_probes.update(&key, &since)) {
-		struct notice notice = {.kind = NOTICE_RETURN_ADDRESS, .place = key};
+		struct tail_call_event event = {.kind = EVENT_TAIL_CALL, .place = key};
 
-		if (notices.ringbuf_output(&notice, sizeof(notice), 0))
+		if (events.ringbuf_output(&event, sizeof(event), 0))
 			return_probes.delete(&key);
 	}
 	return 0;
@@ -176,7 +176,7 @@ int on_return(struct pt_regs *ctx)
 {
 	u64 site = constant(), now = bpf_ktime_get_ns();
 	struct strand *strand = caller(ctx, site);
-	struct call *call;
+	struct call_state *call;
 	s64 position;
 	u16 flags = 0;
 

@@ -1,6 +1,5 @@
 /* The end of a call: its verdict, its count, and the word to Python when it was slow. */
 
-#define MINUTE 60000000000ULL
 #define MAX_UNREAD 1024
 #define EEXIST 17
 
@@ -10,41 +9,41 @@ struct end {
 	u16 flags;
 };
 
-static bool has_allowance(u32 index, struct trigger *trigger, u64 now, bool take)
+static bool has_quota(u32 index, struct trigger_config *trigger, u64 now, bool take)
 {
-	struct allowance *allowance = allowances.lookup(&index);
+	struct quota *quota = quotas.lookup(&index);
 
-	if (!trigger->per_minute || !allowance)
+	if (!trigger->per_minute || !quota)
 		return true;
-	if ((s64)(now - allowance->minute_start) >= (s64)MINUTE || !allowance->minute_start) {
+	if ((s64)(now - quota->minute_start) >= (s64)MINUTE || !quota->minute_start) {
 		if (!take)
 			return true;
-		allowance->minute_start = now;
-		allowance->used = 0;
+		quota->minute_start = now;
+		quota->used = 0;
 	}
-	if (allowance->used >= trigger->per_minute)
+	if (quota->used >= trigger->per_minute)
 		return false;
 	if (take)
-		lock_xadd(&allowance->used, 1);
-	return *(volatile u64 *)&allowance->used <= trigger->per_minute;
+		lock_xadd(&quota->used, 1);
+	return *(volatile u64 *)&quota->used <= trigger->per_minute;
 }
 
 /* A trigger gets only its share of the ring, so that its storm cannot shut the others out. */
 static bool has_room(u32 index, bool take)
 {
-	struct allowance *allowance = allowances.lookup(&index);
+	struct quota *quota = quotas.lookup(&index);
 	u32 first = 0;
 	u64 *drain = drains.lookup(&first);
 
-	if (!allowance || !drain)
+	if (!quota || !drain)
 		return true;
-	if (allowance->drain != *drain) {
-		allowance->drain = *drain;
-		allowance->unread = 0;
+	if (quota->drain != *drain) {
+		quota->drain = *drain;
+		quota->unread = 0;
 	}
 	if (take)
-		lock_xadd(&allowance->unread, 1);
-	return allowance->unread <= MAX_UNREAD;
+		lock_xadd(&quota->unread, 1);
+	return quota->unread <= MAX_UNREAD;
 }
 
 /* The smallest i for which `duration` is at most 2^i microseconds. It has no branches to verify. */
@@ -58,13 +57,13 @@ static u64 bucket_of(u64 duration)
 	return __builtin_popcountll(bits & ((1 << (BUCKETS - 1)) - 1));
 }
 
-static bool send_ending(struct strand *strand, struct call *call, struct end end, u16 verdict)
+static bool send_ending(struct strand *strand, struct call_state *call, struct end end, u16 verdict)
 {
-	struct ending *ending = notices.ringbuf_reserve(sizeof(struct ending));
+	struct ending *ending = events.ringbuf_reserve(sizeof(struct ending));
 
 	if (!ending)
 		return false;
-	ending->kind = NOTICE_ENDED;
+	ending->kind = EVENT_ENDED;
 	ending->key = strand->key;
 	ending->time = end.time;
 	ending->cpus = strand->cpus;
@@ -76,12 +75,12 @@ static bool send_ending(struct strand *strand, struct call *call, struct end end
 	bpf_probe_read_kernel(&ending->call, sizeof(*call), call);
 	bpf_probe_read_kernel(&ending->after, sizeof(ending->after), &strand->totals);
 	ending->sent = bpf_ktime_get_ns();
-	notices.ringbuf_submit(ending, 0);
+	events.ringbuf_submit(ending, 0);
 	return true;
 }
 
 /* Whether Python has reported the call as still running. If not, it never will. */
-static bool is_counted(struct strand *strand, struct call *call)
+static bool is_counted(struct strand *strand, struct call_state *call)
 {
 	struct call_key key = {.strand = strand->key, .start = call->start};
 	u32 one = 1;
@@ -93,12 +92,12 @@ static bool is_counted(struct strand *strand, struct call *call)
  * Python counts every slow call that it hears of, and the kernel counts the others, so that each
  * has exactly one outcome. `ctx` is given where the thread's stack still shows the callers.
  */
-static void finish(void *ctx, struct strand *strand, struct call *call, struct end end)
+static void finish(void *ctx, struct strand *strand, struct call_state *call, struct end end)
 {
 	u32 index = call->trigger;
 	u64 duration = end.time - call->start, bucket;
 	struct statistics *statistics;
-	struct trigger *trigger;
+	struct trigger_config *trigger;
 	u16 verdict = FAST;
 	bool send;
 
@@ -112,15 +111,15 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 	if (!trigger || !statistics)
 		return;
 	if (end.outcome == SNAPSHOT || duration > trigger->threshold) {
-		struct attachment *attachment = find_attachment(strand->pid, index);
+		struct attachment_state *attachment = find_attachment(strand->pid, index);
 		struct attachment_key key = {.pid = strand->pid, .trigger = index};
 		struct hits *hits = probe_hits.lookup(&key);
 
 		if (attachment && hits && attachment->since <= call->start) {
 			lock_xadd(&hits->slow_calls, 1);
 			/* Python applies the rate limit to a doubtful call, once it is confirmed. */
-			verdict = end.flags & END_UNCONFIRMED || has_allowance(index, trigger, end.time, true)
-					  ? ADMITTED
+			verdict = end.flags & END_UNCONFIRMED || has_quota(index, trigger, end.time, true)
+					  ? SLOW
 					  : RATE_LIMITED;
 		}
 	}
@@ -131,8 +130,8 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 		lock_xadd(&statistics->buckets[bucket], 1);
 		lock_xadd(&statistics->total_duration, duration);
 	}
-	send = (verdict == ADMITTED || call->flags & CALL_FOLLOWED) && has_room(index, true);
-	if (send && verdict == ADMITTED) {
+	send = (verdict == SLOW || call->flags & CALL_FOLLOWED) && has_room(index, true);
+	if (send && verdict == SLOW) {
 		if (ctx)
 			record_callers(ctx, strand, end.time);
 		if (!(call->flags & CALL_INNER))
@@ -142,7 +141,7 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 	    !(trigger->reports_hangs && is_counted(strand, call))) {
 		if (end.flags & END_UNCONFIRMED)
 			lose(LOST_UNCONFIRMED);
-		else if (verdict == ADMITTED)
+		else if (verdict == SLOW)
 			lock_xadd(&statistics->queue_full, 1);
 		else
 			lock_xadd(&statistics->rate_limited, 1);
@@ -151,7 +150,7 @@ static void finish(void *ctx, struct strand *strand, struct call *call, struct e
 }
 
 /* The call is over, but nothing saw it end. It counts as slow only if it was seen to be. */
-static struct end unseen_end(struct call *call, u16 outcome)
+static struct end unseen_end(struct call_state *call, u16 outcome)
 {
 	struct end end = {.time = call->last_seen, .outcome = outcome, .flags = END_ESTIMATED};
 
@@ -167,7 +166,7 @@ static struct end unseen_end(struct call *call, u16 outcome)
 	return end;
 }
 
-static bool frame_intact(struct call *call, u64 base)
+static bool frame_intact(struct call_state *call, u64 base)
 {
 	u64 word;
 
@@ -181,7 +180,7 @@ static void retire_goroutine(struct strand *strand)
 {
 	struct strand_key key = strand->key;
 
-	if (key.goroutine && !in_any_call(strand)) {
+	if (key.coroutine && !in_any_call(strand)) {
 		release_slot(strand->wait.slot);
 		strands.delete(&key);
 	}

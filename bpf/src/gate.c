@@ -6,33 +6,33 @@
 #define WAITS_PER_THRESHOLD 64
 
 /* Python has no use for a call that will be dropped, unless only it can see the end. */
-static bool worth_following(struct call *call, struct trigger *trigger, u64 now)
+static bool worth_following(struct call_state *call, struct trigger_config *trigger, u64 now)
 {
 	return call->flags & CALL_END_HIDDEN || trigger->reports_hangs ||
-	       (has_allowance(call->trigger, trigger, now, false) && has_room(call->trigger, false));
+	       (has_quota(call->trigger, trigger, now, false) && has_room(call->trigger, false));
 }
 
-static void follow(struct strand *strand, struct call *call)
+static void follow(struct strand *strand, struct call_state *call)
 {
-	struct notice notice = {.kind = NOTICE_NEARING, .key = strand->key};
+	struct nearing_event event = {.kind = EVENT_NEARING, .key = strand->key};
 
 	call->flags |= CALL_FOLLOWED;
-	if (notices.ringbuf_output(&notice, sizeof(notice), 0)) {
+	if (events.ringbuf_output(&event, sizeof(event), 0)) {
 		call->flags &= ~CALL_FOLLOWED;
-		lose(LOST_NOTICE);
+		lose(LOST_EVENT);
 	}
 }
 
 /* Ends the calls that turn out to be over, and returns whether the strand is running this one. */
-static bool is_running(struct strand *strand, struct call *call, u64 sp, bool in_kernel)
+static bool is_running(struct strand *strand, struct call_state *call, u64 sp, bool in_kernel)
 {
-	struct attachment *attachment = find_attachment(strand->pid, call->trigger);
+	struct attachment_state *attachment = find_attachment(strand->pid, call->trigger);
 
 	if (!attachment || call->start < attachment->since) {
 		call->start = 0;
 		return false;
 	}
-	if (!(call->flags & CALL_FRAMED) || strand->key.goroutine)
+	if (!(call->flags & CALL_FRAMED) || strand->key.coroutine)
 		return true;
 	if (attachment->overdue)
 		call->flags |= CALL_END_HIDDEN;
@@ -55,20 +55,20 @@ static bool is_running(struct strand *strand, struct call *call, u64 sp, bool in
 }
 
 /* `sp` is 0 for a strand that is not the current thread: then its calls are taken on trust. */
-static void survey(struct reach *reach, struct strand *strand, u64 sp, bool in_kernel, u64 now)
+static void scan_calls(struct open_calls *open, struct strand *strand, u64 sp, bool in_kernel, u64 now)
 {
 	u64 base = stack_base(strand);
 	u32 pid = strand->pid;
 
-	*reach = (struct reach){.interval = -1, .deadline = -1};
+	*open = (struct open_calls){.interval = -1, .deadline = -1};
 	if (always_recorded.lookup(&pid)) {
-		reach->top = UNFRAMED;
-		reach->start = now;
-		reach->interval = ALWAYS_INTERVAL;
+		open->top = UNFRAMED;
+		open->start = now;
+		open->interval = ALWAYS_INTERVAL;
 	}
 	EACH_CALL(call, strand) {
 		u32 index = call->trigger;
-		struct trigger *trigger;
+		struct trigger_config *trigger;
 		u64 top = base + call->position + CALLER_BYTES;
 
 		if (!call->start || (sp && !is_running(strand, call, sp, in_kernel)) ||
@@ -78,17 +78,17 @@ static void survey(struct reach *reach, struct strand *strand, u64 sp, bool in_k
 			call->last_seen = now;
 		if (!(call->flags & CALL_FRAMED) || (!base && sp > top))
 			top = UNFRAMED;
-		reach->top = larger(reach->top, top);
-		reach->start = larger(reach->start, call->start);
-		reach->interval = smaller(reach->interval,
+		open->top = larger(open->top, top);
+		open->start = larger(open->start, call->start);
+		open->interval = smaller(open->interval,
 					  trigger->threshold / WAITS_PER_THRESHOLD + SHORTEST_INTERVAL);
 		if (!(call->flags & CALL_FOLLOWED) && worth_following(call, trigger, now)) {
-			if (now >= call->notice_at)
+			if (now >= call->follow_at)
 				follow(strand, call);
 			else
-				reach->deadline = smaller(reach->deadline, call->notice_at);
+				open->deadline = smaller(open->deadline, call->follow_at);
 		}
-		reach->followed |= call->flags & CALL_FOLLOWED;
+		open->followed |= call->flags & CALL_FOLLOWED;
 	}
 }
 
@@ -120,8 +120,8 @@ int on_deadline_timer(void *ctx __attribute__((unused)))
 		return 0;
 #pragma nounroll
 	for (u32 i = 0; i < SLOTS; i++) {
-		struct notice notice;
-		struct record *record;
+		struct nearing_event event;
+		struct stack_record *record;
 		struct strand *strand;
 
 		if (sleepers->deadlines[i] - 1 >= now)
@@ -129,9 +129,9 @@ int on_deadline_timer(void *ctx __attribute__((unused)))
 		sleepers->deadlines[i] = 0;
 		if (!(record = slot_record(i + 1)))
 			continue;
-		notice = (struct notice){.kind = NOTICE_NEARING, .key = record->header.key};
-		strand = strands.lookup(&notice.key);
-		if (!strand || notices.ringbuf_output(&notice, sizeof(notice), 0))
+		event = (struct nearing_event){.kind = EVENT_NEARING, .key = record->header.key};
+		strand = strands.lookup(&event.key);
+		if (!strand || events.ringbuf_output(&event, sizeof(event), 0))
 			continue;
 		/* Its other calls are followed a little early, which spares a second deadline. */
 #pragma unroll

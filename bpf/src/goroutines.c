@@ -4,16 +4,16 @@ enum { GO_RUNNABLE = 1, GO_RUNNING = 2, GO_WAITING = 4, GO_DEAD = 6 };
 
 static void park(struct strand *goroutine, u64 now, bool blocked)
 {
-	struct record *record;
-	struct reach reach;
+	struct stack_record *record;
+	struct open_calls open;
 
-	survey(&reach, goroutine, 0, true, now);
+	scan_calls(&open, goroutine, 0, true, now);
 	goroutine->tid = 0;
 	goroutine->wait.woken = 0;
-	if (!(record = begin_wait(goroutine, &reach, now, blocked)))
+	if (!(record = begin_wait(goroutine, &open, now, blocked)))
 		return;
-	read_parked_regs(&record->header.regs, goroutine->key.goroutine);
-	copy_stack(record, goroutine, reach.top);
+	read_parked_regs(&record->header.regs, goroutine->key.coroutine);
+	copy_stack(record, goroutine, open.top);
 }
 
 /* runtime.casgstatus(goroutine, old, new) */
@@ -25,7 +25,7 @@ int on_go_status(struct pt_regs *ctx)
 
 	count_hit(visible_pid(), RUNTIME, constant());
 	if (status == GO_RUNNING && (thread = this_thread(goroutine != NULL))) {
-		thread->goroutine = goroutine ? address : 0;
+		thread->coroutine = goroutine ? address : 0;
 		if (!goroutine)
 			return 0;
 		goroutine->tid = thread->tid;

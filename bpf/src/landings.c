@@ -2,7 +2,7 @@
 
 enum passage { STAYS, RESUMES, MAY_LEAVE, LEAVES };
 
-static enum passage passage_of(struct call *call, s64 position, bool is_goroutine)
+static enum passage passage_of(struct call_state *call, s64 position, bool is_goroutine)
 {
 	bool framed = call->flags & CALL_FRAMED;
 	/* An --until call starts in the probed function's caller, whose frame is a word higher. */
@@ -39,7 +39,7 @@ static void land(struct strand *strand, u64 sp)
 
 		if (!call->start)
 			continue;
-		passage = passage_of(call, position, strand->key.goroutine);
+		passage = passage_of(call, position, strand->key.coroutine);
 		if (passage == RESUMES && frame_intact(call, base))
 			call->flags &= ~CALL_LEFT;
 		if (passage < MAY_LEAVE)

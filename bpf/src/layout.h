@@ -13,10 +13,11 @@
 #define SLOTS 512
 #define STACK_BYTES 32768
 #define KERNEL_FRAMES 48
+#define MINUTE 60000000000ULL /* the window of a rate limit */
 
-/* A strand is what makes calls: a thread, or a goroutine of process `id`. */
+/* A strand is what makes calls: a thread, or a coroutine of process `id`. */
 struct strand_key {
-	u64 goroutine;
+	u64 coroutine;
 	u64 id;
 };
 
@@ -43,11 +44,11 @@ enum call_flag {
 	CALL_INNER = 32,      /* with `overdue`: it looks recursive, but the outer call may be over */
 };
 
-struct call {
+struct call_state {
 	u64 start; /* 0 marks a free entry */
-	u64 notice_at;
+	u64 follow_at;
 	u64 last_seen;
-	s64 position; /* of the return address; for a goroutine, relative to the top of its stack */
+	s64 position; /* of the return address; for a coroutine, relative to the top of its stack */
 	s64 landed;   /* where that unwind went, with CALL_LEFT */
 	u64 return_address;
 	u64 function;
@@ -60,7 +61,7 @@ struct call_key {
 	u64 start;
 };
 
-struct wait {
+struct wait_state {
 	u64 start; /* 0 while the strand runs */
 	u64 woken;
 	u64 earlier_blocked, earlier_runnable;
@@ -69,20 +70,20 @@ struct wait {
 	u32 slot; /* 1 + the index of the slot that holds its stack, or 0 */
 };
 
-struct counter {
+struct counter_state {
 	u64 samples, next, records, place;
 };
 
 struct strand {
 	struct strand_key key;
 	u32 pid, tid;  /* in the agent's PID namespace */
-	u64 goroutine; /* of a thread: the watched goroutine that it runs */
+	u64 coroutine; /* of a thread: the watched coroutine that it runs */
 	u64 cpus;      /* bit `cpu % 64` for each ring that holds its records */
 	u64 next_tick;
 	struct totals totals;
-	struct wait wait;
-	struct counter counters[MAX_EVENTS];
-	struct call calls[MAX_NESTED];
+	struct wait_state wait;
+	struct counter_state counters[MAX_EVENTS];
+	struct call_state calls[MAX_NESTED];
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };
@@ -98,24 +99,25 @@ struct record_header {
 	u64 period;
 	u64 count; /* a counter's total before this sample */
 	s64 branch_index;
-	struct wait wait;
+	struct wait_state wait;
 	struct pt_regs regs;
 };
 
-struct record {
+struct stack_record {
 	struct record_header header;
 	/* The kernel's frames, then the user's stack, then slack for the verifier. */
 	u8 data[KERNEL_FRAMES * 8 + STACK_BYTES + PAGE_SIZE];
 };
 
-struct trigger {
+struct trigger_config {
 	u64 threshold;
-	u64 notice_after;
+	u64 follow_after;
 	u64 per_minute; /* 0 for no limit */
 	u64 reports_hangs;
 };
 
-struct allowance {
+/* How much of its rate limit, and of its share of the event ring, a trigger has used. */
+struct quota {
 	u64 minute_start, used;
 	u64 drain, unread; /* endings sent since Python last emptied the ring */
 };
@@ -129,7 +131,7 @@ struct attachment_key {
 	u32 pid, trigger;
 };
 
-struct attachment {
+struct attachment_state {
 	u64 since; /* older calls belong to probes that are gone */
 	u64 overdue;
 };
@@ -149,7 +151,7 @@ struct argument_key {
 };
 
 /* Start from a register, or from 0; add and load `loads` times; then add the last offset. */
-struct operand {
+struct operand_fetch {
 	s64 offsets[MAX_LOADS + 1];
 	s8 sizes[MAX_LOADS]; /* of each load */
 	s8 word;             /* index into pt_regs, or -1 */
@@ -160,20 +162,26 @@ struct operand {
 enum operand_kind { OPERAND_NONE, OPERAND_INTEGER, OPERAND_STRING };
 
 struct operands {
-	struct operand each[MAX_ARGUMENTS];
+	struct operand_fetch each[MAX_ARGUMENTS];
 };
 
-enum notice_kind { NOTICE_NEARING, NOTICE_ENDED, NOTICE_ARGUMENTS, NOTICE_RETURN_ADDRESS };
-enum outcome { RETURNED, UNWOUND, EXITED, SNAPSHOT };
-enum verdict { FAST, ADMITTED, RATE_LIMITED };
+enum event_kind { EVENT_NEARING, EVENT_ENDED, EVENT_ARGUMENTS, EVENT_TAIL_CALL };
+enum end_reason { RETURNED, UNWOUND, EXITED, SNAPSHOT };
+enum verdict { FAST, SLOW, RATE_LIMITED };
 enum ending_flag {
 	END_ESTIMATED = 1,
 	END_UNCONFIRMED = 2, /* the frame that ended may have been another function's */
 };
 
-struct notice {
+/* One of the strand's calls is nearing its threshold. */
+struct nearing_event {
 	u64 kind;
 	struct strand_key key;
+};
+
+/* A tail call will return to an address that has no probe. */
+struct tail_call_event {
+	u64 kind;
 	struct return_key place;
 };
 
@@ -186,7 +194,7 @@ struct ending {
 	struct task thread;
 	u16 outcome, verdict;
 	u32 flags;
-	struct call call;
+	struct call_state call;
 	struct totals after;
 };
 
@@ -198,7 +206,7 @@ struct arguments {
 	u8 values[MAX_ARGUMENTS][ARGUMENT_BYTES];
 };
 
-enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_NOTICE, LOST_UNCONFIRMED, LOSSES };
+enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_EVENT, LOST_UNCONFIRMED, LOSSES };
 
 /* Each load of a program gets its own constant, and the verifier drops what that rules out. */
 #define CONSTANT_PLACEHOLDER 0x7a11511a9c0457ULL

@@ -7,18 +7,18 @@ struct sleepers {
 };
 
 /* Written by Python. */
-BPF_ARRAY(triggers, struct trigger, MAX_TRIGGERS);
-BPF_HASH(attachments, struct attachment_key, struct attachment, 32768);
+BPF_ARRAY(triggers, struct trigger_config, MAX_TRIGGERS);
+BPF_HASH(attachments, struct attachment_key, struct attachment_state, 32768);
 BPF_HASH(always_recorded, u32, u32, 8192);
 /* The child of `tailsnap run` shares libc with its program, but is not it until it calls exec. */
 BPF_ARRAY(held_child, u32, 1);
-BPF_ARRAY(drains, u64, 1); /* how often it has emptied `notices` */
+BPF_ARRAY(drains, u64, 1); /* how often it has emptied `events` */
 BPF_ARRAY(operand_sets, struct operands, MAX_OPERAND_SETS);
 
 /* Written here. */
 BPF_HASH(strands, struct strand_key, struct strand, 8192);
 BPF_HASH(probe_hits, struct attachment_key, struct hits, 32768);
-BPF_ARRAY(allowances, struct allowance, MAX_TRIGGERS);
+BPF_ARRAY(quotas, struct quota, MAX_TRIGGERS);
 BPF_PERCPU_ARRAY(trigger_statistics, struct statistics, MAX_TRIGGERS);
 BPF_ARRAY(losses, u64, LOSSES);
 /* The attachment's `since`, which is even; Python adds 1 once the address has its probe. */
@@ -29,17 +29,17 @@ BPF_TABLE("lru_hash", struct argument_key, struct arguments, call_arguments, 204
 BPF_TABLE("lru_hash", struct call_key, u32, counted_calls, 8192);
 
 /* A waiting strand's stack lies in a slot of its own, where no other record can displace it. */
-BPF_ARRAY(slots, struct record, SLOTS);
+BPF_ARRAY(slots, struct stack_record, SLOTS);
 BPF_QUEUE(free_slots, u32, SLOTS);
 BPF_ARRAY(sleeping, struct sleepers, 1);
 /* For programs on perf events, which the kernel never nests. */
-BPF_ARRAY(scratch, struct record, POSSIBLE_CPUS);
-BPF_ARRAY(zeros, struct record, 1);
+BPF_ARRAY(scratch, struct stack_record, POSSIBLE_CPUS);
+BPF_ARRAY(zeros, struct stack_record, 1);
 
 /* Fast calls fill the first ring. They cannot overwrite the records of followed calls. */
 BPF_PERF_OUTPUT(recent_ring);
 BPF_PERF_OUTPUT(followed_ring);
-BPF_RINGBUF_OUTPUT(notices, 1024);
+BPF_RINGBUF_OUTPUT(events, 1024);
 
 static u64 constant(void)
 {

@@ -9,7 +9,7 @@
 #define DEEPEST ((u64)-1)
 
 /* What a record needs to know of the calls that a strand is inside. */
-struct reach {
+struct open_calls {
 	u64 top;      /* copy the stack up to here; 0 when nothing is to be recorded */
 	u64 start;    /* of the youngest call */
 	u64 interval; /* waits get a record once they add up to this */
@@ -17,12 +17,12 @@ struct reach {
 	u64 followed;
 };
 
-static u8 *user_data(struct record *record)
+static u8 *user_data(struct stack_record *record)
 {
 	return record->data + (INCLUDE_KERNEL ? KERNEL_FRAMES * 8 : 0);
 }
 
-static void walk_frame_pointers(struct record *record)
+static void walk_frame_pointers(struct stack_record *record)
 {
 	u64 *chain = (u64 *)user_data(record), frame[2] = {record->header.regs.bp};
 
@@ -52,7 +52,7 @@ static u64 below_stack_end(u64 sp, u64 top)
 }
 
 /* Adds the stack from `sp` up to `top`, as far as the record has room. */
-static void append_memory(struct record *record, u64 sp, u64 top)
+static void append_memory(struct stack_record *record, u64 sp, u64 top)
 {
 	volatile u16 *copied = &record->header.data_bytes;
 	u64 readable = *copied, origin = sp - readable;
@@ -80,7 +80,7 @@ static void append_memory(struct record *record, u64 sp, u64 top)
 	*copied = readable;
 }
 
-static void copy_memory(struct record *record, struct go_stacks *stacks, bool halved)
+static void copy_memory(struct stack_record *record, struct go_stacks *stacks, bool halved)
 {
 	u64 sp = record->header.regs.sp, end;
 
@@ -100,27 +100,27 @@ static void copy_memory(struct record *record, struct go_stacks *stacks, bool ha
 }
 
 /* The registers are in the record already. */
-static void copy_stack(struct record *record, struct strand *strand, u64 top)
+static void copy_stack(struct stack_record *record, struct strand *strand, u64 top)
 {
 	struct go_stacks stacks;
 
 	record->header.kernel_bytes = 0;
 	if (!FRAME_POINTERS)
-		find_go_stacks(&stacks, &record->header.regs, strand->key.goroutine, top);
+		find_go_stacks(&stacks, &record->header.regs, strand->key.coroutine, top);
 	if (FRAME_POINTERS || stacks.needs_frame_pointers)
 		walk_frame_pointers(record);
 	else
 		copy_memory(record, &stacks, top == UNFRAMED || stacks.second.sp);
 }
 
-static void copy_kernel_stack(void *ctx, struct record *record)
+static void copy_kernel_stack(void *ctx, struct stack_record *record)
 {
 	s64 bytes = INCLUDE_KERNEL ? bpf_get_stack(ctx, record->data, KERNEL_FRAMES * 8, 0) : 0;
 
 	record->header.kernel_bytes = bytes > 0 ? bytes : 0;
 }
 
-static void copy_branches(void *ctx, struct record *record)
+static void copy_branches(void *ctx, struct stack_record *record)
 {
 	s64 bytes = bpf_read_branch_records(ctx, user_data(record), MAX_BRANCHES * BRANCH_BYTES, 0);
 	u64 sample = kernel_word(kernel_word((u64)&ctx) + OFFSET_bpf_perf_event_data_kern_data);
@@ -131,7 +131,7 @@ static void copy_branches(void *ctx, struct record *record)
 	record->header.branch_index = kernel_word(branches + OFFSET_perf_branch_stack_hw_idx);
 }
 
-static void submit(void *ctx, struct record *record, struct strand *strand, u64 now, bool followed)
+static void submit(void *ctx, struct stack_record *record, struct strand *strand, u64 now, bool followed)
 {
 	u64 size = user_data(record) - (u8 *)record + record->header.data_bytes;
 
@@ -160,7 +160,7 @@ static u32 claim_slot(void)
 	return slot;
 }
 
-static struct record *slot_record(u32 slot)
+static struct stack_record *slot_record(u32 slot)
 {
 	u32 index = slot - 1;
 
@@ -190,12 +190,12 @@ static void release_slot(u32 slot)
 static void record_callers(void *ctx, struct strand *strand, u64 now)
 {
 	u32 slot = claim_slot();
-	struct record *record = slot_record(slot);
+	struct stack_record *record = slot_record(slot);
 	struct go_stacks stacks;
 
 	if (record) {
 		read_user_regs(&record->header.regs);
-		find_go_stacks(&stacks, &record->header.regs, strand->key.goroutine, DEEPEST);
+		find_go_stacks(&stacks, &record->header.regs, strand->key.coroutine, DEEPEST);
 		/* At a `ret` the frame pointer is the caller's already, and its chain skips a frame. */
 		copy_memory(record, &stacks, stacks.second.sp);
 		record->header.kernel_bytes = 0;

@@ -3,7 +3,7 @@
 /* It counts, because older verifiers cannot tell when one pointer has reached another. */
 #define EACH_CALL(call, strand)                                                                    \
 	_Pragma("nounroll") for (u64 nth = 0; nth < MAX_NESTED; nth++)                             \
-		for (struct call *call = &(strand)->calls[nth], *once = call; once; once = NULL)
+		for (struct call_state *call = &(strand)->calls[nth], *once = call; once; once = NULL)
 
 /* A task's id as the agent sees it; 0 for a task outside the agent's PID namespace. */
 static u32 visible_id(u64 task)
@@ -43,7 +43,7 @@ static void describe_task(struct task *description, u64 task)
 
 static struct strand *find_strand(u64 goroutine, u32 id, bool create)
 {
-	struct strand_key key = {.goroutine = goroutine, .id = id};
+	struct strand_key key = {.coroutine = goroutine, .id = id};
 	struct strand *strand = strands.lookup(&key);
 
 	if (strand || !create)
@@ -82,16 +82,16 @@ static struct strand *running_on(struct strand *thread, u64 task)
 {
 	struct strand *goroutine;
 
-	if (!thread->goroutine)
+	if (!thread->coroutine)
 		return thread;
-	goroutine = find_strand(thread->goroutine, kernel_word(task + OFFSET_task_struct_tgid), false);
+	goroutine = find_strand(thread->coroutine, kernel_word(task + OFFSET_task_struct_tgid), false);
 	return goroutine && goroutine->tid == thread->tid ? goroutine : thread;
 }
 
 /* What a call's position is relative to. A goroutine's stack moves when it grows. */
 static u64 stack_base(struct strand *strand)
 {
-	return strand->key.goroutine ? user_word(strand->key.goroutine + G_STACK_HIGH) : 0;
+	return strand->key.coroutine ? user_word(strand->key.coroutine + G_STACK_HIGH) : 0;
 }
 
 static bool in_any_call(struct strand *strand)
@@ -104,7 +104,7 @@ static bool in_any_call(struct strand *strand)
 }
 
 /* `inner` is CALL_INNER or 0. */
-static struct call *find_call(struct strand *strand, u32 trigger, u32 inner)
+static struct call_state *find_call(struct strand *strand, u32 trigger, u32 inner)
 {
 	for (int i = 0; i < MAX_NESTED; i++)
 		if (strand->calls[i].start && strand->calls[i].trigger == trigger &&
@@ -113,7 +113,7 @@ static struct call *find_call(struct strand *strand, u32 trigger, u32 inner)
 	return NULL;
 }
 
-static struct attachment *find_attachment(u32 pid, u32 trigger)
+static struct attachment_state *find_attachment(u32 pid, u32 trigger)
 {
 	struct attachment_key key = {.pid = pid, .trigger = trigger};
 

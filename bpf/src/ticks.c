@@ -10,10 +10,10 @@ struct perf_context {
 	u64 sample_period;
 };
 
-static struct record *sample(struct perf_context *ctx, struct strand *strand, u64 top, bool lbr)
+static struct stack_record *sample(struct perf_context *ctx, struct strand *strand, u64 top, bool lbr)
 {
 	u32 cpu = bpf_get_smp_processor_id();
-	struct record *record = scratch.lookup(&cpu);
+	struct stack_record *record = scratch.lookup(&cpu);
 
 	if (!record)
 		return NULL;
@@ -33,22 +33,22 @@ int on_tick(struct perf_context *ctx)
 {
 	struct strand *strand = current_strand();
 	u64 now, pause, period = constant();
-	struct record *record;
-	struct reach reach;
+	struct stack_record *record;
+	struct open_calls open;
 
 	if (!strand)
 		return 0;
 	now = bpf_ktime_get_ns();
 	if (!interrupted_kernel(&ctx->regs)) /* where a switch or a probe may be at it already */
 		close_missed_wait(ctx, strand, now);
-	survey(&reach, strand, user_stack_pointer(), interrupted_kernel(&ctx->regs), now);
-	if (!reach.top || now < strand->next_tick || !(record = sample(ctx, strand, reach.top, LBR)))
+	scan_calls(&open, strand, user_stack_pointer(), interrupted_kernel(&ctx->regs), now);
+	if (!open.top || now < strand->next_tick || !(record = sample(ctx, strand, open.top, LBR)))
 		return 0;
-	pause = larger((now - reach.start) / THINNING, record->header.data_bytes * TIME_PER_BYTE);
+	pause = larger((now - open.start) / THINNING, record->header.data_bytes * TIME_PER_BYTE);
 	strand->next_tick = now + pause;
 	record->header.kind = RECORD_TICK;
 	record->header.period = (pause / period + 1) * period;
-	submit(ctx, record, strand, now, reach.followed);
+	submit(ctx, record, strand, now, open.followed);
 	return 0;
 }
 
@@ -61,16 +61,16 @@ int on_counter(struct perf_context *ctx)
 {
 	struct strand *strand = current_strand();
 	u64 index = constant(), now, before, place, sp, period = ctx->sample_period;
-	struct counter *counter;
-	struct record *record;
-	struct reach reach;
+	struct counter_state *counter;
+	struct stack_record *record;
+	struct open_calls open;
 
 	if (!strand || index >= MAX_EVENTS)
 		return 0;
 	now = bpf_ktime_get_ns();
 	sp = user_stack_pointer();
-	survey(&reach, strand, sp, interrupted_kernel(&ctx->regs), now);
-	if (!reach.top)
+	scan_calls(&open, strand, sp, interrupted_kernel(&ctx->regs), now);
+	if (!open.top)
 		return 0;
 	counter = &strand->counters[index];
 	before = strand->totals.counts[index];
@@ -80,7 +80,7 @@ int on_counter(struct perf_context *ctx)
 	if (counter->samples < counter->next &&
 	    (place == counter->place || counter->records >= COUNTER_RECORDS))
 		return 0;
-	if (!(record = sample(ctx, strand, reach.top, false)))
+	if (!(record = sample(ctx, strand, open.top, false)))
 		return 0;
 	/* Outside a call nothing resets these, so the thinning has a ceiling. */
 	counter->next = counter->samples + 1 + smaller(counter->samples / COUNTER_THINNING, 4096);
@@ -89,7 +89,7 @@ int on_counter(struct perf_context *ctx)
 	record->header.kind = RECORD_COUNTER + index;
 	record->header.period = period;
 	record->header.count = before;
-	submit(ctx, record, strand, now, reach.followed);
+	submit(ctx, record, strand, now, open.followed);
 	return 0;
 }
 #endif

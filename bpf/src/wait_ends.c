@@ -12,9 +12,9 @@ static u64 time_on_cpu(u64 task)
 /* It gets a record if, with the unrecorded waits before it, it is as long as `shortest`. */
 static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, bool followed)
 {
-	struct wait *wait = &strand->wait;
+	struct wait_state *wait = &strand->wait;
 	u64 woken = wait->start, length = now - wait->start;
-	struct record *record = slot_record(wait->slot);
+	struct stack_record *record = slot_record(wait->slot);
 
 	if (wait->blocked)
 		woken = wait->woken ? smaller(larger(wait->woken, wait->start), now) : now;
@@ -44,7 +44,7 @@ static void close_missed_wait(void *ctx, struct strand *strand, u64 now)
 {
 	u64 start = strand->wait.start;
 
-	if (start && start < now && !strand->key.goroutine)
+	if (start && start < now && !strand->key.coroutine)
 		close_wait(ctx, strand, now - smaller(time_on_cpu(bpf_get_current_task()), now - start),
 			   0, true);
 }

@@ -8,9 +8,9 @@ struct tracepoint_context {
  * Nobody knows yet how long the wait will be, so its stack goes into a slot, and from there into
  * a ring only if it turns out to matter. Returns the slot's record for the caller to fill.
  */
-static struct record *begin_wait(struct strand *strand, struct reach *reach, u64 now, bool blocked)
+static struct stack_record *begin_wait(struct strand *strand, struct open_calls *open, u64 now, bool blocked)
 {
-	struct record *record;
+	struct stack_record *record;
 
 	strand->wait.start = now;
 	strand->wait.blocked = blocked;
@@ -19,8 +19,8 @@ static struct record *begin_wait(struct strand *strand, struct reach *reach, u64
 	record = slot_record(strand->wait.slot);
 	if (record) {
 		record->header.key = strand->key;
-		set_deadline(strand->wait.slot, reach->deadline);
-	} else if (reach->deadline != (u64)-1) {
+		set_deadline(strand->wait.slot, open->deadline);
+	} else if (open->deadline != (u64)-1) {
 		/* The deadline timer cannot see this one. */
 		EACH_CALL(call, strand)
 			if (call->start && !(call->flags & CALL_FOLLOWED))
@@ -31,19 +31,19 @@ static struct record *begin_wait(struct strand *strand, struct reach *reach, u64
 
 static void end_wait(void *ctx, struct strand *strand, u64 now)
 {
-	struct reach reach;
+	struct open_calls open;
 
-	survey(&reach, strand, 0, true, now);
-	close_wait(ctx, strand, now, larger(reach.interval, (now - reach.start) / THINNING),
-		   reach.followed);
+	scan_calls(&open, strand, 0, true, now);
+	close_wait(ctx, strand, now, larger(open.interval, (now - open.start) / THINNING),
+		   open.followed);
 }
 
 /* sched_switch(preempt, prev, next), still on prev's stack and in its address space. */
 int on_switch_out(struct tracepoint_context *ctx)
 {
 	struct strand *strand = current_strand();
-	struct record *record;
-	struct reach reach;
+	struct stack_record *record;
+	struct open_calls open;
 	u32 state;
 	u64 now;
 
@@ -51,8 +51,8 @@ int on_switch_out(struct tracepoint_context *ctx)
 		return 0;
 	now = bpf_ktime_get_ns();
 	close_missed_wait(ctx, strand, now);
-	survey(&reach, strand, user_stack_pointer(), true, now);
-	if (!reach.top)
+	scan_calls(&open, strand, user_stack_pointer(), true, now);
+	if (!open.top)
 		return 0;
 	state = kernel_word(ctx->arguments[1] + OFFSET_task_struct___state);
 	/*
@@ -61,14 +61,14 @@ int on_switch_out(struct tracepoint_context *ctx)
 	 */
 	if ((u8)ctx->arguments[0] && state)
 		strand->wait.woken = 0;
-	record = begin_wait(strand, &reach, now, state);
+	record = begin_wait(strand, &open, now, state);
 	if (!strand->wait.blocked)
 		describe_task(&strand->wait.ran_instead, ctx->arguments[2]);
 	if (!record)
 		return 0;
 	read_user_regs(&record->header.regs);
 	rewind_trap(&record->header.regs);
-	copy_stack(record, strand, reach.top);
+	copy_stack(record, strand, open.top);
 	copy_kernel_stack(ctx, record);
 	return 0;
 }

@@ -6,7 +6,7 @@ wake Python. This one also sees the reports that start or are confirmed here.
 
 from dataclasses import dataclass
 
-MINUTE = 60_000_000_000
+from ....bpf.layout import MINUTE
 
 
 @dataclass(slots=True)

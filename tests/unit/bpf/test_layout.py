@@ -8,8 +8,8 @@ import pytest
 
 from support.c_header import compile_header
 from support.programs import ROOT
-from tailsnap.agent.capture.records import PREFIX_BYTES, Prefix
 from tailsnap.bpf import layout
+from tailsnap.bpf.records import PREFIX_BYTES, Prefix
 
 # What the kernel's headers give the BPF programs. To Python, struct pt_regs is its 21 words.
 PRELUDE = "#include <linux/types.h>\n#define PAGE_SIZE 4096\nstruct pt_regs { __u64 words[21]; };\n"
@@ -91,9 +91,9 @@ def test_statistics_are_all_words_and_so_can_be_summed_word_by_word():
     assert {shape(kind).partition("[")[0] for _, kind in layout.Statistics._fields_} == {"u64"}
 
 
-def test_a_notices_first_byte_is_its_kind():
-    kinds = layout.Notice, layout.Ending, layout.Arguments
-    assert [kind.kind.offset for kind in kinds] == [0, 0, 0]
+def test_an_events_first_byte_is_its_kind():
+    kinds = layout.NearingEvent, layout.TailCallEvent, layout.Ending, layout.Arguments
+    assert [kind.kind.offset for kind in kinds] == [0, 0, 0, 0]
 
 
 def test_a_records_prefix_is_the_start_of_its_header():

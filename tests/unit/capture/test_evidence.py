@@ -42,7 +42,7 @@ def test_thinning_keeps_every_wait_and_the_stack_of_the_longest():
     evidence = Evidence(100_000)
     for sequence in range(100):
         start = (sequence + 1) * MS - (MS if sequence == 3 else 1000)
-        evidence.add([record(sequence, RecordKind.WAIT, 4000, wait=layout.Wait(start, start))])
+        evidence.add([record(sequence, RecordKind.WAIT, 4000, wait=layout.WaitState(start, start))])
     waits = evidence.findings([], False).waits
     assert len(waits) == 100
     assert waits[3].stack

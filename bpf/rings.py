@@ -1,0 +1,57 @@
+"""What the programs write to: perf rings for records, and one BPF ring buffer for events."""
+
+from ctypes import c_uint32, c_uint64
+
+from .layout import Arguments, Ending, EventKind, NearingEvent, TailCallEvent
+from .maps import Maps, RingBuffer
+from .records import StrandId, strand_id
+
+KernelEvent = NearingEvent | TailCallEvent | Ending
+
+
+class RecordRings:
+    """Each CPU has two, so that fast calls cannot overwrite the records of followed ones."""
+
+    def __init__(self, maps: Maps) -> None:
+        self._recent = maps.open("recent_ring", c_uint32, c_uint32)
+        self._followed = maps.open("followed_ring", c_uint32, c_uint32)
+
+    def connect(self, cpu: int, perf_event: int, *, followed: bool) -> None:
+        (self._followed if followed else self._recent)[c_uint32(cpu)] = c_uint32(perf_event)
+
+
+class EventRing:
+    """Poll `fd` to learn when it has something."""
+
+    def __init__(self, maps: Maps) -> None:
+        self._ring = RingBuffer(maps.fd("events"))
+        self._drains = maps.open("drains", c_uint32, c_uint64)
+        self._times_drained = 0
+        self._arguments: dict[tuple[StrandId, int], Arguments] = {}  # sent ahead of their ending
+        self.fd = self._ring.fd
+
+    def read(self) -> list[KernelEvent]:
+        """One batch, oldest first."""
+        messages = self._ring.read()
+        if messages and self._ring.was_emptied:
+            self._times_drained += 1
+            self._drains[c_uint32(0)] = c_uint64(self._times_drained)
+        events: list[KernelEvent] = []
+        for message in messages:
+            match message[0]:
+                case EventKind.ENDED:
+                    ending = Ending.from_buffer_copy(message)
+                    call = strand_id(ending.key), ending.call.trigger
+                    ending.arguments = self._arguments.pop(call, None)
+                    events.append(ending)
+                case EventKind.NEARING:
+                    events.append(NearingEvent.from_buffer_copy(message))
+                case EventKind.TAIL_CALL:
+                    events.append(TailCallEvent.from_buffer_copy(message))
+                case EventKind.ARGUMENTS:
+                    arguments = Arguments.from_buffer_copy(message)
+                    self._arguments[strand_id(arguments.strand), arguments.trigger] = arguments
+        return events
+
+    def close(self) -> None:
+        self._ring.close()
