@@ -101,3 +101,4 @@ def test_queries_name_only_metrics_that_the_agent_has():
     used = {name.removesuffix("_bucket") for name in re.findall(r"tailsnap_\w+", " ".join(queries))}
     assert used - {metric.name for metric in CATALOGUE} == set()
     assert "tailsnap_slow_calls_total" in used
+    assert "tailsnap_pending_captures" in used
