@@ -1,4 +1,4 @@
-"""Runs the named benchmarks, or all, and prints a Markdown table. Run it on an idle machine."""
+"""Runs the named benchmarks, or all, and prints Markdown tables. Run it on an idle machine."""
 
 import platform
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, probes
+from . import agent, decoding, probes, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
@@ -28,12 +28,14 @@ def main() -> None:
     names = sys.argv[1:] or list(BENCHMARKS)
     if unknown := [name for name in names if name not in BENCHMARKS]:
         sys.exit(f"no benchmark named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
-    print(f"Linux {platform.release()}; medians, with the range of the rounds in brackets\n")
-    print("| Measure | Tailsnap | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    rows = []
     for name in names:
         with tempfile.TemporaryDirectory() as directory:
             for row in BENCHMARKS[name](Path(directory)):
-                print(row, flush=True)
+                print(f"{name}: {tables.line(row.cells)}", file=sys.stderr)  # as progress
+                rows.append(row)
+    print(f"Linux {platform.release()}; medians, with the range of the rounds in brackets")
+    print(*tables.markdown(rows), sep="\n")
 
 
 main()

@@ -21,7 +21,8 @@ from tailsnap.exporters.metrics import Metrics
 from tailsnap.exporters.outputs import ExportSettings, Outputs
 
 from .peers import cpu_seconds, family, funcslower, pss_megabytes, workload
-from .rounds import compared, interleave, row, spread
+from .rounds import interleave
+from .tables import CATCHING, GROWTH, IDLE, Row, alone, compared, spread
 
 FUNCTIONS = (
     *("leaf", "starts_with_push", "starts_with_sub", "arithmetic", "handle", "timed"),
@@ -30,7 +31,7 @@ FUNCTIONS = (
 _IDLE_SECONDS = 10
 
 
-def idle(directory: Path) -> Iterator[str]:
+def idle(directory: Path) -> Iterator[Row]:
     configuration, port = directory / "agent.yaml", free_port()
     with started(workload()) as program, Receiver("http/protobuf") as receiver:
         program.ask()
@@ -64,10 +65,11 @@ def idle(directory: Path) -> Iterator[str]:
         maps: list[float] = []
         results = interleave({"ours": ours, "theirs": theirs}, 3)
     memory = {name: [megabytes for megabytes, _ in rounds] for name, rounds in results.items()}
-    measure = "Idle agent with 10 triggers: memory (PSS)"
-    yield compared(measure, memory["ours"], memory["theirs"], " MB", "funcslower", "≤ 0.7")
-    yield row("Its kernel memory: rings; BPF maps", f"{rings[0]:.0f} MB; {maps[0]:.0f} MB")
-    yield row("Its CPU", spread([cpu for _, cpu in results["ours"]], "%"), target="≤ 0.5%")
+    yield compared(IDLE, "Memory (PSS)", memory["ours"], memory["theirs"], " MB", "≤ 0.7")
+    yield alone(IDLE, "Kernel memory for rings", f"{rings[0]:.0f} MB")
+    yield alone(IDLE, "Kernel memory for BPF maps", f"{maps[0]:.0f} MB")
+    cpu = spread([percent for _, percent in results["ours"]], "%")
+    yield alone(IDLE, "Share of one core", cpu, "≤ 0.5%")
 
 
 def _gauge(port: int, name: str) -> float:
@@ -82,7 +84,7 @@ def _map_megabytes(pid: int) -> float:
     return sum(int(t.split("memlock:")[1].split()[0]) for t in texts if "map_type" in t) / 1e6
 
 
-def freeze(directory: Path) -> Iterator[str]:
+def freeze(directory: Path) -> Iterator[Row]:
     """From the return probe to the line that stops Intel PT, while decoding never lets up."""
     delays: list[float] = []
     ended = Notices._ended
@@ -110,13 +112,13 @@ def freeze(directory: Path) -> Iterator[str]:
 
     rounds = [percentiles() for _ in range(7)]
     for percent in (50, 99):
-        measure = f"Trigger to freeze while the decoder is busy: p{percent}"
-        yield row(
-            measure, spread([cuts[percent - 1] for cuts in rounds], " ms"), target="under 1 ms"
+        delay = spread([cuts[percent - 1] for cuts in rounds], " ms")
+        yield alone(
+            CATCHING, f"From a call's end to freezing Intel PT, p{percent}", delay, "under 1 ms"
         )
 
 
-def many(_: Path) -> Iterator[str]:
+def many(_: Path) -> Iterator[Row]:
     """Each thread makes one slow call."""
 
     def cost(processes: int, threads: int) -> tuple[float, float]:
@@ -136,4 +138,4 @@ def many(_: Path) -> Iterator[str]:
     for large, small in (("threads", "few"), ("processes", "some")):
         for index, (what, unit) in enumerate((("CPU", " s"), ("memory", " MB"))):
             more, fewer = ([each[index] for each in results[name]] for name in (large, small))
-            yield compared(f"400 {large}: {what}", more, fewer, unit, "40:", "≤ 10")
+            yield compared(GROWTH, f"Tracing 400 {large}: {what}", more, fewer, unit, "≤ 10")

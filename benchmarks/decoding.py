@@ -10,7 +10,8 @@ from support.programs import ROOT, TAILSNAP
 from support.pt_streams import write_many_calls
 from support.receivers import eventually
 
-from .rounds import Cost, compared, cost_of, interleave
+from .rounds import Cost, cost_of, interleave
+from .tables import DECODE_MEMORY, DECODE_TIME, GROWTH, Row, compared
 
 _RECORD = ("perf", "record", "--quiet", "--no-buildid-cache", "--call-graph", "dwarf")
 
@@ -20,20 +21,9 @@ def _decode(recording: Path) -> Cost:
     return cost_of(TAILSNAP, "decode", recording, "--quiet", "-o", output)
 
 
-def _rows(
-    measure: str, ours: list[Cost], theirs: list[Cost], peer: str, targets: tuple[str, str]
-) -> Iterator[str]:
-    for field, what, unit, target in (
-        ("seconds", "time", " s", targets[0]),
-        ("megabytes", "memory", " MB", targets[1]),
-    ):
-        columns = ([getattr(cost, field) for cost in costs] for costs in (ours, theirs))
-        yield compared(f"{measure}: {what}", *columns, unit, peer, target)
-
-
 def _beside_perf(
     measure: str, recording: Path, tenth: Path | None, options: list[str], targets: tuple[str, str]
-) -> Iterator[str]:
+) -> Iterator[Row]:
     variants = {
         "ours": partial(_decode, recording),
         "perf": partial(cost_of, "perf", "script", "-i", recording, *options),
@@ -41,9 +31,15 @@ def _beside_perf(
     if tenth:
         variants["tenth"] = partial(_decode, tenth)
     results = interleave(variants, 5)
-    yield from _rows(measure, results["ours"], results["perf"], "perf", targets)
-    if tenth:
-        yield from _rows("The same", results["ours"], results["tenth"], "a tenth:", ("≤ 10",) * 2)
+    for table, field, what, unit, target in (
+        (DECODE_TIME, "seconds", "time", " s", targets[0]),
+        (DECODE_MEMORY, "megabytes", "memory", " MB", targets[1]),
+    ):
+        figures = {name: [getattr(c, field) for c in costs] for name, costs in results.items()}
+        yield compared(table, measure, figures["ours"], figures["perf"], unit, target)
+        if tenth:
+            load = f"Decoding {measure}: {what}"
+            yield compared(GROWTH, load, figures["ours"], figures["tenth"], unit, "≤ 10")
 
 
 def _count_samples(recording: Path) -> int:
@@ -51,7 +47,7 @@ def _count_samples(recording: Path) -> int:
     return subprocess.run(command, check=True, capture_output=True).stdout.count(b"\n")
 
 
-def dwarf(directory: Path) -> Iterator[str]:
+def dwarf(directory: Path) -> Iterator[Row]:
     socket = directory / "socket"
     settings = ("--port", 0, "--unixsocket", socket, "--save", "", "--dir", directory)
     load = ("redis-benchmark", "-s", socket, "-t", "set,get,lpush,sadd", "-P", 8, "-r", 9999, "-l")
@@ -63,23 +59,23 @@ def dwarf(directory: Path) -> Iterator[str]:
                 command = [*_RECORD, *options, "-o", directory / name, "sleep", str(seconds)]
                 subprocess.run(command, check=True)
     for name, tenth in (("half", None), ("whole", directory / "tenth")):
-        measure = f"{_count_samples(directory / name):,} DWARF samples of Redis to a tree"
+        measure = f"{_count_samples(directory / name):,} DWARF samples of Redis"
         yield from _beside_perf(measure, directory / name, tenth, [], ("≤ 0.5", "under 1"))
 
 
-def intel_pt(directory: Path) -> Iterator[str]:
+def intel_pt(directory: Path) -> Iterator[Row]:
     calls = write_many_calls(directory / "whole", 2_000_000)
     write_many_calls(directory / "tenth", 200_000)
-    measure = f"Intel PT bytes of {calls:,} calls to a tree"
+    measure = f"{calls:,} calls in Intel PT"
     yield from _beside_perf(
         measure, directory / "whole", directory / "tenth", ["--itrace=cr"], ("≤ 0.33", "")
     )
 
 
-def large_binary(directory: Path) -> Iterator[str]:
+def large_binary(directory: Path) -> Iterator[Row]:
     """Clang does its work in libLLVM, which is over 100 MB."""
     compile_ = ("clang++", "-O2", "-w", "-c", ROOT / "tests/targets/ways_out.cc", "-o", "/dev/null")
     options = ("-e", "cpu-clock", "-F", "200", "-o", directory / "clang")
     subprocess.run([*_RECORD, *options, *compile_], check=True)
-    measure = "First trace from Clang and its libLLVM"
+    measure = "A short run of Clang, with its libLLVM"
     yield from _beside_perf(measure, directory / "clang", None, [], ("≤ 1", ""))

@@ -15,7 +15,8 @@ from support.programs import MS
 from support.receivers import eventually
 
 from .peers import bpftrace_pair, cpu_seconds, workload
-from .rounds import compared, interleave, row, spread
+from .rounds import interleave
+from .tables import CATCHING, COST, Row, alone, compared, spread
 
 Tracing = Callable[[], AbstractContextManager[object]]
 
@@ -35,7 +36,7 @@ def _added(costs: list[float], bare: list[float]) -> list[float]:
     return [cost - base for cost, base in zip(costs, bare, strict=True)]
 
 
-def fast_calls(_: Path) -> Iterator[str]:
+def fast_calls(_: Path) -> Iterator[Row]:
     calls, kinds = 200_000, ("push", "sub")
     with started(workload()) as program:
         program.ask()
@@ -51,18 +52,19 @@ def fast_calls(_: Path) -> Iterator[str]:
         for index, kind in enumerate(kinds):
             column = {name: [each[index] for each in rounds] for name, rounds in results.items()}
             yield compared(
-                f"Added to a fast call: `{exit_probe}`, starting with `{kind}`",
+                COST,
+                f"`{exit_probe}`: a fast call that starts with `{kind}`",
                 _added(column[exit_probe], column["none"]),
                 _added(column["bpftrace"], column["none"]),
-                *(" µs", "bpftrace", targets.get((exit_probe, kind), "")),
+                *(" µs", targets.get((exit_probe, kind), "")),
             )
 
 
-def overdue_recall(_: Path) -> Iterator[str]:
+def overdue_recall(_: Path) -> Iterator[Row]:
     """Each call is judged by the program's own clock. Two tracers at once lengthen its calls."""
     threshold, lengths = 5 * MS, random.Random(1).choices(range(1000, 9000), k=600)
 
-    def findings(exit_probe: str) -> str:
+    def findings(exit_probe: str) -> tuple[str, int]:
         options = ("--trigger", "timed", "--slower-than", "5ms", "--exit-probe", exit_probe)
         starts, truths = [], []
         with started(workload()) as program:
@@ -75,13 +77,16 @@ def overdue_recall(_: Path) -> Iterator[str]:
                 found = [truths[bisect(starts, trace.start) - 1] for trace in tailsnap.stop()]
         caught, due = (sum(n >= 1.2 * threshold for n in each) for each in (found, truths))
         # The program's clock leaves out the probes, which lie within the call.
-        return f"{caught} of {due}; {sum(n < 0.98 * threshold for n in found)}"
+        return f"{caught} of {due}", sum(n < 0.98 * threshold for n in found)
 
-    measure = "Calls of 6 ms or more that `overdue` finds at a 5 ms threshold; fast ones reported"
-    yield row(measure, findings("overdue"), f"`sites` {findings('sites')}", target="all; none")
+    for exit_probe in ("overdue", "sites"):
+        caught, mistaken = findings(exit_probe)
+        measure = f"`{exit_probe}`: calls of 6 ms or more found, at a 5 ms threshold"
+        yield alone(CATCHING, measure, caught, "all")
+        yield alone(CATCHING, f"`{exit_probe}`: fast calls reported as slow", str(mistaken), "none")
 
 
-def redis(directory: Path) -> Iterator[str]:
+def redis(directory: Path) -> Iterator[Row]:
     socket, requests = directory / "socket", 600_000
     load = f"redis-benchmark -s {socket} -t get -P 32 -c 8 -n {requests}".split()
     settings = ("--port", 0, "--unixsocket", socket, "--save", "", "--dir", directory)
@@ -99,14 +104,15 @@ def redis(directory: Path) -> Iterator[str]:
         results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 5)
     for exit_probe, target in (("overdue", "≤ 0.75"), ("sites", "")):
         yield compared(
-            f"CPU added to a pipelined Redis request: `{exit_probe}`",
+            COST,
+            f"`{exit_probe}`: CPU for a pipelined Redis request",
             _added(results[exit_probe], results["none"]),
             _added(results["bpftrace"], results["none"]),
-            *(" µs", "bpftrace", target),
+            *(" µs", target),
         )
 
 
-def slowdown(_: Path) -> Iterator[str]:
+def slowdown(_: Path) -> Iterator[Row]:
     # The first CPU also runs the timer that looks for sleeping calls, so it is the worse one.
     with started("taskset", "--cpu-list", "0", workload()) as program:
         program.ask()
@@ -122,11 +128,11 @@ def slowdown(_: Path) -> Iterator[str]:
         variants = {"none": partial(seconds, nullcontext), "traced": partial(seconds, traced)}
         results = interleave(variants, 15)
     percent = [100 * (a / b - 1) for a, b in zip(results["traced"], results["none"], strict=True)]
-    measure = "Slowdown of a CPU-bound program with 1,000 fast calls a second"
-    yield row(measure, spread(percent, "%"), target="≤ 2%")
+    measure = "Slowdown at 1,000 fast calls a second"
+    yield alone(COST, measure, spread(percent, "%"), "≤ 2%")
 
 
-def samples(_: Path) -> Iterator[str]:
+def samples(_: Path) -> Iterator[Row]:
     with started(workload()) as program:
         program.ask()
         with Attached(program.pid, "--trigger", "timed", "--slower-than", "10ms") as tailsnap:
@@ -134,4 +140,4 @@ def samples(_: Path) -> Iterator[str]:
                 program.ask("timed 0 20000")
                 traces = tailsnap.traces(call + 1)
     counts = [trace.attributes["tailsnap.samples"] for trace in traces]
-    yield row("Samples in a 20 ms call at a 10 ms threshold", spread(counts), target="≥ 100")
+    yield alone(CATCHING, "Samples in a 20 ms call, at a 10 ms threshold", spread(counts), "≥ 100")

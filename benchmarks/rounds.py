@@ -1,11 +1,10 @@
-"""Interleaving and reporting. The machine drifts, so only neighbouring runs are compared."""
+"""Interleaving. The machine drifts, so only neighbouring runs are compared."""
 
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from statistics import median
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,26 +19,6 @@ def interleave(variants: Mapping[str, Callable[[], T]], rounds: int) -> dict[str
         for name in names[first:] + names[:first]:
             results[name].append(variants[name]())
     return results
-
-
-def spread(values: Sequence[float], unit: str = "") -> str:
-    def shown(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-    return f"{shown(median(values))}{unit} [{shown(min(values))} to {shown(max(values))}]"
-
-
-def row(measure: str, ours: str, peer: str = "", ratio: str = "", target: str = "") -> str:
-    return f"| {measure} | {ours} | {peer} | {ratio} | {target} |"
-
-
-def compared(
-    measure: str, ours: Sequence[float], theirs: Sequence[float], unit: str, peer: str, target: str
-) -> str:
-    ratios = [round(mine / other, 2) for mine, other in zip(ours, theirs, strict=True)]
-    return row(
-        measure, spread(ours, unit), f"{peer} {spread(theirs, unit)}", spread(ratios), target
-    )
 
 
 @dataclass(frozen=True)
