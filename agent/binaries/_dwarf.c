@@ -150,7 +150,7 @@ static enum next visit_inlined(Dwarf_Die *die, struct walk *walk)
         dwarf_ranges(die, 0, &base, &start, &end) > 0) {
         const char *name = text(die, DW_AT_name);
         size_t length = strlen(walk->name);
-        /* The name ends there, or goes on with the type arguments of C++, Rust or Go. */
+        /* The name ends there, or goes on with type arguments in either kind of bracket. */
         if (start && !strncmp(name, walk->name, length) && strchr("<[", name[length]))
             add(walk, Py_BuildValue("yK", mangled_name(die), start));
     }

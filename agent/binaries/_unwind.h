@@ -6,8 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* x86-64's DWARF register numbers. */
-enum { SP = 7, IP = 16, REGISTERS = 17 };
+#include "../arch/abi.h"
 
 enum how { SAME, UNDEFINED, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION };
 

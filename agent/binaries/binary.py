@@ -5,17 +5,18 @@ import os
 import posixpath
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from ...exporters.text import printable
-from . import _unwind, names, plt_x86_64, x86_64
+from ..arch import isa
+from . import _unwind, names
 from .debug_files import mini_debug_info, separate_debug_file, shared_debug_file
 from .debug_info import DebugInfo, has_debug_info
 from .elf import Elf
 from .files import Files
-from .go_table import GoTable, go_table
+from .function_table import FunctionTable
 from .symbols import Symbol, SymbolTable, best_alias, symbol_tables
 
 CACHED_BINARIES = 64
@@ -45,12 +46,12 @@ class UnwindEntry:
 
 
 class Binary:
-    def __init__(self, elf: Elf, files: Files) -> None:
+    def __init__(self, elf: Elf, files: Files, function_table: FunctionTable | None) -> None:
         self.elf = elf
         self.files = files
         self.used = 0.0
         self.own_tables = symbol_tables(elf)
-        self.go: GoTable | None = go_table(elf)
+        self.function_table = function_table
         self.inflated = 0
 
     @property
@@ -70,7 +71,7 @@ class Binary:
 
     @property
     def has_local_symbols(self) -> bool:
-        return bool(self.go) or len(self.tables) > bool(len(self.dynamic_table))
+        return bool(self.function_table) or len(self.tables) > bool(len(self.dynamic_table))
 
     @cached_property
     def debug_info(self) -> DebugInfo | None:
@@ -83,24 +84,24 @@ class Binary:
 
     def functions(self, text: str = "", fold_case: bool = False) -> Iterator[Symbol]:
         """Those whose mangled names contain `text`. Several tables may each list one."""
-        if self.go:
-            found = self.go.search(text, fold_case)
+        if self.function_table:
+            found = self.function_table.search(text, fold_case)
             yield from (each for each in found if self.elf.is_code(each.start))
         for table in self.tables:
             for symbol in table.search(text, fold_case):
                 is_code = (
                     symbol.is_function and symbol.is_defined and self.elf.is_code(symbol.start)
                 )
-                if is_code and symbol.name and not self.is_go(symbol.start):
+                if is_code and symbol.name and not self.in_function_table(symbol.start):
                     yield symbol
 
-    def is_go(self, address: int) -> bool:
-        return self.go is not None and self.go.covering(address) is not None
+    def in_function_table(self, address: int) -> bool:
+        return self.function_table is not None and self.function_table.covering(address) is not None
 
     def extent(self, address: int) -> Extent | None:
-        if self.go and (symbol := self.go.covering(address)):
+        if self.function_table and (symbol := self.function_table.covering(address)):
             return Extent(symbol.start, symbol.end, symbol.name)
-        if stub := plt_x86_64.stub_at(self.elf, address):
+        if stub := isa.plt.stub_at(self.elf, address):
             return Extent(*stub, self._stub_target(stub[0]), is_plt=True)
         if symbols := [each for table in self.tables for each in table.covering(address)]:
             start = max(each.start for each in symbols)
@@ -129,8 +130,8 @@ class Binary:
 
     def frame_size(self, address: int) -> int | None:
         """Bytes from the stack pointer up to the return address; -1 if they vary."""
-        if self.go and self.is_go(address):
-            return self.go.frame_size(address)
+        if self.function_table and self.in_function_table(address):
+            return self.function_table.frame_size(address)
         if not (rule := self.unwind_rule(address)):
             return None
         size = _unwind.frame_size(rule)
@@ -166,14 +167,14 @@ class Binary:
         bounds += [entry.end if entry else self._eh_frame.next_start(symbol.start)]
         end = min(filter(None, (*bounds, symbol.start + _MAX_UNSIZED)))
         if not entry:
-            end = x86_64.end_of_flow(self.elf, symbol.start, end)
+            end = isa.end_of_flow(self.elf, symbol.start, end)
         return Extent(symbol.start, end, symbol.name) if address < end else None
 
     def _stub_target(self, start: int) -> str:
-        if not (relocation := plt_x86_64.stub_relocation(self.elf, start)):
+        if not (relocation := isa.plt.stub_relocation(self.elf, start)):
             return ""
         kind, index, addend = relocation
-        if kind == plt_x86_64.IRELATIVE:
+        if kind == isa.plt.IRELATIVE:
             found = [each for table in self.tables for each in table.covering(addend)]
             ifuncs = [each for each in found if each.is_ifunc]
             return best_alias(ifuncs).name if ifuncs else ""
@@ -188,13 +189,17 @@ class Binary:
 _cache: OrderedDict[tuple[object, ...], Binary] = OrderedDict()
 
 
-def open_binary(fd: int, path: str, files: Files) -> Binary:
+def cached_binary(
+    fd: int, path: str, files: Files, read_table: Callable[[Elf], FunctionTable | None]
+) -> Binary:
     """Leaves `fd` to the caller. `files` serves for debug files until the next such call."""
     status = os.fstat(fd)
     path = path.removesuffix(" (deleted)")
     # Not by build ID alone: one tenant could then forge the symbols of another's program.
     key = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns, path
-    binary = _cache.pop(key, None) or Binary(Elf.of_descriptor(fd, path), files)
+    if not (binary := _cache.pop(key, None)):
+        elf = Elf.of_descriptor(fd, path)
+        binary = Binary(elf, files, read_table(elf))
     binary.files, binary.used = files, time.monotonic()
     cached = len(_cache)
     while _cache and (

@@ -12,6 +12,7 @@ from typing import Any
 import zstandard
 from elftools.elf.structs import ELFStructs
 
+from ..arch import abi
 from ..errors import InputError
 
 MAX_HEADERS = 4096
@@ -25,7 +26,7 @@ EMPTY = memoryview(b"")
 
 _STRUCTS: Any = ELFStructs(little_endian=True, elfclass=64)
 _STRUCTS.create_basic_structs()
-_STRUCTS.create_advanced_structs(e_machine="EM_X86_64")
+_STRUCTS.create_advanced_structs(e_machine=abi.ELF_MACHINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Segment:
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class ElfSection:
     address: int
     data: memoryview  # as stored
     compressed: bool = False
@@ -57,8 +58,8 @@ class Elf:
         if len(image) < 64:
             raise self.damaged("its header is cut short")
         header = _STRUCTS.Elf_Ehdr.parse(image[:64]) if image[4:6] == b"\2\1" else None
-        if header is None or header.e_machine != "EM_X86_64":
-            cause = f"{path} is not an x86-64 program"
+        if header is None or header.e_machine != abi.ELF_MACHINE:
+            cause = f"{path} is not an {abi.DISPLAY_NAME} program"
             raise InputError(cause, "Only 64-bit x86 code can be traced.", reason="bad_binary")
         self.entry: int = header.e_entry
         self._programs = self._headers(_STRUCTS.Elf_Phdr, header.e_phoff, header.e_phnum, 56)
@@ -99,6 +100,10 @@ class Elf:
     def is_code(self, address: int) -> bool:
         segment = self.segment_at(address)
         return segment is not None and segment.executable
+
+    def code(self) -> Iterator[tuple[int, memoryview]]:
+        """The address and the bytes of each executable segment."""
+        return ((s.address, self.at(s.offset, s.size)) for s in self.segments if s.executable)
 
     def offset_of(self, address: int) -> int | None:
         segment = self.segment_at(address)
@@ -164,14 +169,14 @@ class Elf:
         stream = io.BytesIO(table)
         return [layout.parse_stream(stream) for _ in range(len(table) // size)]
 
-    def _sections(self, names_index: int) -> dict[str, Section]:
+    def _sections(self, names_index: int) -> dict[str, ElfSection]:
         headers = self._section_headers
         if not 0 < names_index < len(headers):
             return self._sections_from_segments()
         names = headers[names_index]
         strings = self.at(names.sh_offset, names.sh_size)
         return {
-            string_at(strings, each.sh_name, 256): Section(
+            string_at(strings, each.sh_name, 256): ElfSection(
                 each.sh_addr,
                 self.at(each.sh_offset, each.sh_size),
                 bool(each.sh_flags & _SHF_COMPRESSED),
@@ -181,10 +186,10 @@ class Elf:
             if each.sh_type not in ("SHT_NULL", "SHT_NOBITS")
         }
 
-    def _sections_from_segments(self) -> dict[str, Section]:
+    def _sections_from_segments(self) -> dict[str, ElfSection]:
         """A program runs without section headers; the loader's own tables then stand in."""
         sections = {
-            f".note.{index}": Section(each.p_vaddr, self.at(each.p_offset, each.p_filesz))
+            f".note.{index}": ElfSection(each.p_vaddr, self.at(each.p_offset, each.p_filesz))
             for index, each in enumerate(self._programs)
             if each.p_type == "PT_NOTE"
         }
@@ -192,7 +197,7 @@ class Elf:
             start = bytes(self.at(index.offset, 8))
             if start[:2] == b"\x01\x1b":  # version 1, with a 32-bit relative pointer
                 address = index.address + 4 + int.from_bytes(start[4:], "little", signed=True)
-                sections[".eh_frame"] = Section(address, self.read(address, len(self.image)))
+                sections[".eh_frame"] = ElfSection(address, self.read(address, len(self.image)))
         if dynamic := self.program_header("PT_DYNAMIC"):
             table = self.at(dynamic.offset, min(dynamic.size, MAX_HEADERS * 16) & ~15)
             tags = dict(struct.iter_unpack("<QQ", table))
@@ -200,8 +205,8 @@ class Elf:
             # No tag gives the number of symbols, but every linker puts another table next.
             end = min((at for at in tags.values() if at > symbols and self.read(at, 1)), default=0)
             if strings and symbols and end:
-                sections[".dynstr"] = Section(strings, self.read(strings, size))
-                sections[".dynsym"] = Section(symbols, self.read(symbols, end - symbols))
+                sections[".dynstr"] = ElfSection(strings, self.read(strings, size))
+                sections[".dynsym"] = ElfSection(symbols, self.read(symbols, end - symbols))
         return sections
 
 

@@ -17,14 +17,14 @@ _BRACKET = re.compile(r"operator ?(?:<=>|<<=?|>>=?|<=?|>=?|->\*?)|->|[<>]")
 
 
 class Verbatim(str):
-    """A name that is known to have no suffix. `main.cold` is a function in Go, and a part in C."""
+    """A name that is known to have no suffix. Only in C is `main.cold` a part of `main`."""
 
     __slots__ = ()
 
 
 def origin(name: str) -> str:
     """The name of the function that a compiler made this clone or part from."""
-    # Go's dots are not suffixes.
+    # The dots of a package's path, or after a receiver, are not suffixes.
     if isinstance(name, Verbatim) or "." not in name or "/" in name or "(" in name:
         return str(name)
     return _CLONE_SUFFIXES.sub("", name) or name

@@ -1,4 +1,4 @@
-"""Symbols that come as text: a JIT compiler's perf map, and the kernel's list."""
+"""Symbols that come as text, such as the kernel's."""
 
 import os
 import re
@@ -13,15 +13,6 @@ MAX_BYTES = 64 << 20
 _LOOK_BACK = 64
 _MAX_KERNEL_FUNCTION = 1 << 20
 
-_PERF_MAP_LINE = re.compile(
-    rb"^(?:\xef\xbb\xbf)?(?:0x)?([0-9a-f]{1,16}) +(?:0x)?([0-9a-f]{1,8}) +([^\r\n]+)\r?\n",
-    re.MULTILINE | re.IGNORECASE,
-)
-# V8 marks each tier of a function differently: `JS:~parse /app/a.js:3:15`, then `JS:*parse ...`.
-_JAVASCRIPT = re.compile(
-    r"(?:JS|LazyCompile|Function|Script|Eval):[~^+*]?'?(.*?) ?(\S*):(\d{1,9}):\d+"
-)
-
 
 @dataclass(frozen=True, slots=True)
 class Listed:
@@ -30,28 +21,10 @@ class Listed:
     end: int
 
 
-class PerfMap:
-    def __init__(self, fd: int | None) -> None:
-        self._text = _read(fd)
-        # A JIT reuses memory, so among the entries that cover an address the last one is right.
-        entries = _PERF_MAP_LINE.finditer(self._text)
-        self._keys = sorted(int(entry[1], 16) << 32 | entry.start() for entry in entries)
-
-    def find(self, address: int) -> Listed | None:
-        after = bisect_right(self._keys, address << 32 | 0xFFFFFFFF)
-        nearby = self._keys[max(0, after - _LOOK_BACK) : after]
-        for position in sorted((key & 0xFFFFFFFF for key in nearby), reverse=True):
-            if entry := _PERF_MAP_LINE.match(self._text, position):
-                start, size = int(entry[1], 16), int(entry[2], 16)
-                if address < start + size:
-                    return Listed(_jit_frame(entry[3]), start, start + size)
-        return None
-
-
 class KernelSymbols:
     def __init__(self, fd: int | None) -> None:
         # Addresses have a fixed width, so the lines sort by them. Hidden ones are all zeros.
-        self._lines = sorted(re.findall(rb"^f[0-9a-f]{15} [tTwW] \S+", _read(fd), re.MULTILINE))
+        self._lines = sorted(re.findall(rb"^f[0-9a-f]{15} [tTwW] \S+", read_list(fd), re.MULTILINE))
 
     def find(self, address: int) -> Listed | None:
         after = bisect_right(self._lines, b"%016x~" % address)
@@ -72,14 +45,7 @@ class KernelSymbols:
         )
 
 
-def _jit_frame(name: bytes) -> Frame:
-    text = printable(name, 512)
-    if script := _JAVASCRIPT.fullmatch(text):
-        return Frame(script[1] or "(anonymous)", script[2], int(script[3]))
-    return Frame(text)
-
-
-def _read(fd: int | None) -> bytes:
+def read_list(fd: int | None) -> bytes:
     """Closes `fd`. Of a file over the limit it gives the end, where the newest symbols are."""
     if fd is None:
         return b""

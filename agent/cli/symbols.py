@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import click
 
 from ...exporters.text import printable
-from ..binaries.listing import Listing
 from ..binaries.local_files import LocalFiles
 from ..errors import InputError, TailsnapError
+from ..planning.listing import Listing
 from ..sandbox.worker import Worker
 from ..targets import procfs
 from ..targets.regions import read_regions

@@ -10,26 +10,27 @@ from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 from ...exporters.text import printable
-from ..binaries import _unwind, names, x86_64
-from ..binaries.binary import Binary, Extent, Rule, open_binary
-from ..binaries.body import parent_of
+from ..arch import abi, isa
+from ..binaries import _unwind, names
+from ..binaries.binary import Binary, Extent, Rule
 from ..binaries.files import Files
-from ..binaries.go_stacks import has_two_stacks, unwind_two_stacks
 from ..binaries.mappings import Mappings, is_anonymous
-from ..binaries.symbol_lists import KernelSymbols, PerfMap
-from ..binaries.unwind_rules_x86_64 import FRAME_POINTER, rule_at
+from ..binaries.symbol_lists import KernelSymbols, Listed
+from ..binaries.unwind_rules import FRAME_POINTER, rule_at
+from ..disassembly.body import parent_of
 from ..errors import InputError
 from ..model.call_events import Frame
 from ..model.snapshot import Region, Stack
+from ..runtimes import registry
+from ..runtimes.interface import JitSymbols, NativeUnwinder
 
 log = logging.getLogger(__name__)
 
 UNKNOWN = Frame("[unknown]")
 _KERNEL_START = 0xFF00_0000_0000_0000
 _KERNEL_REGION = "[kernel.kallsyms]"
-_DIRECT_CALL_LENGTH = 5
 _CACHED_ERAS = 8
-_REGISTERS = 17
+_REGISTERS = len(abi.REGISTER_WORDS)
 
 T = TypeVar("T")
 
@@ -91,11 +92,7 @@ class AddressSpace:
         if not (loaded := self._load(self._mappings.region(return_address - 1, time))):
             return None
         binary, bias = loaded
-        end = return_address - bias
-        for call in x86_64.decode(binary.elf, end - _DIRECT_CALL_LENGTH, end):
-            if call.len == _DIRECT_CALL_LENGTH and x86_64.flow(call) is x86_64.Flow.CALL:
-                return (callee := x86_64.target(call)) and callee + bias
-        return None
+        return (callee := isa.callee_before(binary.elf, return_address - bias)) and callee + bias
 
     def code(self, region: Region) -> memoryview | None:
         """The bytes of a region, as its file has them."""
@@ -105,26 +102,24 @@ class AddressSpace:
     def unwind(self, stack: Stack, time: int) -> Unwound:
         if len(stack.registers) >= _REGISTERS and (stack.memory or not stack.callchain):
             era = self._era(time)
-            if has_two_stacks(stack.memory):
-                return self._unwind_two_stacks(stack, era, time)
+            is_marked = stack.memory.endswith(registry.STACK_MARKS)
+            if is_marked and (walk := registry.unwind(stack, self._native_unwinder(era, time))):
+                return Unwound(*walk)
             found = _unwind.unwind(stack.registers, stack.memory, era.interrupted, era.calling)
             return tuple.__new__(Unwound, found)  # its constructor is Python code
         chain = stack.callchain or ((stack.ip,) if stack.ip else ())
         return Unwound((*chain[:1], *(each - 1 for each in chain[1:] if each)), (), False)
 
-    def _unwind_two_stacks(self, stack: Stack, era: _Era, time: int) -> Unwound:
+    def _native_unwinder(self, era: _Era, time: int) -> NativeUnwinder:
         def frame_size(address: int) -> int | None:
             loaded = self._load(self._mappings.region(address, time))
             return loaded[0].frame_size(address - loaded[1]) if loaded else None
 
-        found = unwind_two_stacks(
-            stack.registers,
-            stack.memory,
+        return NativeUnwinder(
             lambda state, memory: _unwind.unwind(state, memory, era.interrupted, era.calling),
             lambda address: era.functions[address].frame.name,
             frame_size,
         )
-        return Unwound(*found)
 
     def _era(self, time: int) -> _Era:
         number = bisect_right(self._mappings.changes, time)
@@ -144,9 +139,9 @@ class AddressSpace:
         frames = [self.function(address, time).frame]
         loaded = self._load(self._mappings.region(address, time))
         if loaded and (info := loaded[0].debug_info):
-            is_go = loaded[0].is_go(address - loaded[1])
+            is_verbatim = loaded[0].in_function_table(address - loaded[1])
             for scope in info.scopes(address - loaded[1])[1:]:
-                name = names.Verbatim(scope.name) if is_go else scope.name
+                name = names.Verbatim(scope.name) if is_verbatim else scope.name
                 frame = Frame(names.readable(name) or UNKNOWN.name, scope.file, scope.line)
                 if frame != frames[-1]:  # GCC splits a function, then inlines the part back
                     frames.append(frame)
@@ -167,7 +162,7 @@ class AddressSpace:
             name = posixpath.basename(region.path.removesuffix(" (deleted)"))
             listed, name = None, name if name.startswith("[") else f"[{name}]"
         else:
-            listed, name = self._perf_map.find(address), "[jit]" if region else UNKNOWN.name
+            listed, name = self._find_jit(address), "[jit]" if region else UNKNOWN.name
         if listed:
             return Function(listed.frame, listed.start, listed.end)
         return Function(Frame(printable(name)), address, address + 1)
@@ -176,7 +171,7 @@ class AddressSpace:
         region = self._mappings.region(address, time)
         if loaded := self._load(region):
             return rule_at(loaded[0], address - loaded[1], is_call)
-        if is_anonymous(region) if region else self._perf_map.find(address):
+        if is_anonymous(region) if region else self._find_jit(address):
             return FRAME_POINTER
         # In a missing file or the [uprobes] page, a frame pointer could skip callers unnoticed.
         return region is not None
@@ -195,7 +190,7 @@ class AddressSpace:
         if region.start >= _KERNEL_START or (fd := self._files.mapped(region)) is None:
             return None
         try:
-            binary = open_binary(fd, region.path, self._files)
+            binary = registry.open_binary(fd, region.path, self._files)
         except InputError as error:
             log.warning("%s", printable(error.cause))
             return None
@@ -207,10 +202,12 @@ class AddressSpace:
             return None
         return binary
 
+    def _find_jit(self, address: int) -> Listed | None:
+        return next(filter(None, (each.find(address) for each in self._jit_symbols)), None)
+
     @cached_property
-    def _perf_map(self) -> PerfMap:
-        pids = [region.pid for region in self._regions if region.pid > 0]
-        return PerfMap(self._files.perf_map(pids[-1]) if pids else None)
+    def _jit_symbols(self) -> list[JitSymbols]:
+        return registry.jit_symbols(self._regions, self._files)
 
     @cached_property
     def _kernel(self) -> KernelSymbols:
@@ -243,7 +240,7 @@ def _describe(binary: Binary, extent: Extent, bias: int) -> Function:
     frame = Frame(binary.name(whole))
     if scopes := binary.debug_info.scopes(whole.start) if binary.debug_info else None:
         frame = Frame(frame.name, scopes[0].file, scopes[0].line)
-    elif binary.go:
-        frame = Frame(frame.name, *binary.go.source(whole.start))
+    elif binary.function_table:
+        frame = Frame(frame.name, *binary.function_table.source(whole.start))
     is_cold = parent is not None or names.is_cold(extent.name)
     return Function(frame, extent.start + bias, extent.end + bias, extent.is_plt, is_cold)

@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["tailsnap"]):
     from support.elf_files import exercise, output
     from support.programs import build
     from tailsnap.agent.binaries import _unwind, names
-    from tailsnap.agent.binaries.go_table import GoTable
+    from tailsnap.agent.runtimes.go.table import GoTable
 
 
 def try_input(data):

@@ -10,14 +10,14 @@ from itertools import count
 
 import msgspec
 
-from tailsnap.agent.binaries.binary import open_binary
-from tailsnap.agent.binaries.listing import list_triggers
 from tailsnap.agent.binaries.local_files import LocalFiles
-from tailsnap.agent.binaries.planning import interpreter, plan_probes, return_site, runtime_sites
 from tailsnap.agent.config.trigger_spec import parse_trigger_spec
 from tailsnap.agent.decode.address_space import AddressSpace
 from tailsnap.agent.errors import InputError
 from tailsnap.agent.model.snapshot import Region, Stack
+from tailsnap.agent.planning.listing import list_triggers
+from tailsnap.agent.planning.plans import interpreter, plan_probes, return_site, runtime_sites
+from tailsnap.agent.runtimes.registry import open_binary
 
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 BASE = 0x7F00_0000_0000

@@ -6,10 +6,9 @@ from ....bpf import libseccomp
 
 # The index into struct pt_regs of each register, by DWARF number.
 REGISTER_WORDS = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)
-INSTRUCTION_POINTER = 16
 # DWARF numbers.
+FRAME_POINTER, STACK_POINTER, INSTRUCTION_POINTER = 6, 7, 16
 C_ARGUMENTS = (5, 4, 1, 2, 8, 9)
-GO_ARGUMENTS = (0, 3, 2, 5, 4, 8)
 BREAKPOINT_LENGTH = 8
 _ORIG_AX = 15
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from struct import Struct, unpack_from
 
+from ...arch.abi import to_dwarf_order
 from ...hardware.lbr import Branch
 from ...model.snapshot import Sample, Stack
 from ...perf.event import Attr, Flag, SampleType
@@ -19,7 +20,6 @@ from ...perf.format import (
     Misc,
 )
 from .container import MAX_ATTRS, too_large
-from .x86_64 import to_dwarf_order
 
 _S = SampleType
 # The fixed fields, in the order in which they come: in a sample, and after any other record.

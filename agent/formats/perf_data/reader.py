@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from ....exporters.model import Attributes
 from ....exporters.text import printable
+from ...arch.abi import ARCH
 from ...errors import InputError
 from ...model.snapshot import CallgraphMode, Mode, Snapshot, Thread
 from ...perf.event import EventType, Flag, SampleType
@@ -26,7 +27,6 @@ from .processes import Processes
 from .samples import SampleStore, scratch_file
 from .scheduling import Scheduling
 from .stored import NewerVersion, decode_stored
-from .x86_64 import ARCH
 
 # The first of these that has samples is the clock; every other event is a counter.
 _CLOCKS = ("cycles", "cpu-cycles", "cpu-clock", "task-clock")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 
+from ...arch.abi import REGISTER_MASK, to_perf_order
 from ...hardware.lbr import CALL_STACKS
 from ...model.snapshot import Region, Sample, Stack, Thread
 from ...perf.event import Attr, EventType, Flag, SampleType
@@ -25,7 +26,6 @@ from ...perf.format import (
     Misc,
     Record,
 )
-from .x86_64 import REGISTER_MASK, to_perf_order
 
 # What every event of ours records. The id of the file's first event is 1.
 COMMON_FIELDS = (

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import BinaryIO
 
+from ...arch.abi import ARCH, KERNEL_TEXT
 from ...model.snapshot import PtRecording, Region, Sample, Snapshot, Thread
 from ...perf.event import Attr, EventType, Flag, Software
 from ...perf.format import (
@@ -31,7 +32,6 @@ from .records import (
     side_band,
 )
 from .stored import Stored
-from .x86_64 import ARCH, KERNEL_TEXT
 
 # The events under which perf shows the stacks that are not samples.
 _WAIT, _CALLERS = "context-switches", "callers"

@@ -1,0 +1,36 @@
+"""Registers, by their DWARF numbers, and how the kernel, perf and ELF number things."""
+
+from .x86_64.elf import DISPLAY_NAME, ELF_MACHINE, RELATIVE_RELOCATION, may_use_shadow_stack
+from .x86_64.perf_registers import ARCH, KERNEL_TEXT, REGISTER_MASK, to_dwarf_order, to_perf_order
+from .x86_64.registers import (
+    BREAKPOINT_LENGTH,
+    C_ARGUMENTS,
+    FRAME_POINTER,
+    INSTRUCTION_POINTER,
+    REGISTER_WORDS,
+    STACK_POINTER,
+    dwarf_registers,
+    syscall_name,
+)
+from .x86_64.usdt import usdt_operand
+
+__all__ = [
+    "ARCH",
+    "BREAKPOINT_LENGTH",
+    "C_ARGUMENTS",
+    "DISPLAY_NAME",
+    "ELF_MACHINE",
+    "FRAME_POINTER",
+    "INSTRUCTION_POINTER",
+    "KERNEL_TEXT",
+    "REGISTER_MASK",
+    "REGISTER_WORDS",
+    "RELATIVE_RELOCATION",
+    "STACK_POINTER",
+    "dwarf_registers",
+    "may_use_shadow_stack",
+    "syscall_name",
+    "to_dwarf_order",
+    "to_perf_order",
+    "usdt_operand",
+]

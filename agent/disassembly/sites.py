@@ -1,0 +1,84 @@
+"""Instructions that can safely take a probe."""
+
+from collections.abc import Iterator
+
+from ..arch import abi, isa
+from ..arch.interface import Flow
+from ..arch.isa import Instruction
+from ..binaries.binary import Binary
+from ..errors import InputError
+from ..model.plan import Site
+from .body import Body, body_of, parent_of
+from .hazards import hazard
+
+_MAX_PROLOGUE = 32
+
+
+def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:
+    offset = binary.elf.offset_of(instruction.ip)
+    if offset is None or not isa.can_probe(binary.elf, instruction):
+        return None
+    if hazard(binary, instruction):
+        return None
+    # The kernel does a probed call's push itself, and forgets the shadow stack's.
+    if isa.flow(instruction) is Flow.CALL and abi.may_use_shadow_stack(binary.elf):
+        return None
+    return Site(offset, isa.is_emulated(instruction), frame)
+
+
+def site_after_call(binary: Binary, address: int) -> Site | None:
+    """The site at `address`, if the instruction before it is provably a call."""
+    body = body_around(binary, address - 1)
+    if not body or not body.is_boundary(address):
+        return None
+    earlier = map(body.instructions.get, range(address - isa.MAX_LENGTH, address))
+    for each in earlier:
+        if each is not None and each.next_ip == address and isa.flow(each) is Flow.CALL:
+            return site_of(binary, body.instructions[address])
+    return None
+
+
+def body_around(binary: Binary, address: int) -> Body | None:
+    extent = binary.extent(address) if binary.elf.is_code(address) else None
+    try:
+        return body_of(binary, parent_of(binary, extent) or extent) if extent else None
+    except InputError:
+        return None
+
+
+def straight_line(body: Body, address: int) -> Iterator[Instruction]:
+    for _ in range(_MAX_PROLOGUE):
+        if not body.is_boundary(address):
+            return
+        yield body.instructions[address]
+        address = body.instructions[address].next_ip
+
+
+def entry_sites(binary: Binary, body: Body, start: int, name: str) -> tuple[Site, Site]:
+    """The first site, and the first emulated one, on the path that every call takes once."""
+    entry, frame = None, 0
+    for each in straight_line(body, start):
+        if each.ip != start and (start in body.targets or each.ip in body.targets):
+            break
+        if site := site_of(binary, each, frame):
+            entry = entry or site
+            if site.emulated:
+                return entry, site
+        growth = isa.stack_growth(each)
+        if growth is None or frame + growth < 0 or isa.flow(each) is not Flow.NEXT:
+            break
+        if entry is None:
+            if not isa.keeps_arguments(each):
+                break
+        elif not isa.is_quick(each) or (body.has_unknown_jumps and not isa.is_marker(each)):
+            break
+        frame += growth
+    if entry is None:
+        why = hazard(binary, body.instructions[start]) if start in body.instructions else ""
+        raise refusal(binary, name, why or "the kernel mishandles its first instructions")
+    return entry, entry
+
+
+def refusal(binary: Binary, name: str, why: str) -> InputError:
+    cause = f"cannot probe {name} in {binary.path} safely: {why}"
+    return InputError(cause, "Choose its caller as the trigger.", reason="unprobeable")

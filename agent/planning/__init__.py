@@ -1,0 +1,1 @@
+"""From a trigger to the places in a file where its probes go. It runs in the sandbox."""

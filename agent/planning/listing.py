@@ -1,0 +1,45 @@
+"""Everything in a file that can be a trigger."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ...exporters.text import printable
+from ..binaries import names
+from ..binaries.files import Files
+from ..binaries.usdt import usdt_probes
+from ..config.trigger_spec import MAX_SPEC_LENGTH
+from ..runtimes import registry
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    triggers: tuple[tuple[str, int], ...]  # as --trigger takes it, and its link-time address
+    is_stripped: bool
+
+
+def list_triggers(files: Files, fd: int, path: str, pattern: str) -> Listing:
+    binary = registry.open_binary(fd, path, files)
+    triggers: dict[str, int] = {}
+    for symbol in binary.functions():
+        name = names.signature(symbol.name)
+        is_first_choice = name not in triggers or symbol.name == names.origin(symbol.name)
+        if (
+            is_first_choice
+            and not names.is_cold(symbol.name)
+            and _matches(pattern, name, symbol.name)
+        ):
+            triggers[name] = symbol.start
+    for probe in usdt_probes(binary.elf):
+        name = f"usdt:{probe.provider}:{probe.name}"
+        if binary.elf.is_code(probe.address) and _matches(pattern, name):
+            triggers.setdefault(name, probe.address)
+    rows = tuple((printable(name, MAX_SPEC_LENGTH), at) for name, at in sorted(triggers.items()))
+    return Listing(rows, not binary.has_local_symbols)
+
+
+def _matches(pattern: str, *spellings: str) -> bool:
+    pattern = pattern.lower()
+    return any(
+        pattern in each or fnmatchcase(each, pattern) or fnmatchcase(each, f"{pattern}(*")
+        for each in map(str.lower, spellings)
+    )

@@ -1,0 +1,96 @@
+"""Chooses the probe sites of one function, or of one point inside it."""
+
+from collections.abc import Collection
+
+from ..arch import isa
+from ..arch.interface import Flow
+from ..arch.isa import Instruction
+from ..binaries.binary import Binary, Extent
+from ..disassembly.body import Body, body_of, parent_of
+from ..disassembly.hazards import hazard
+from ..disassembly.sites import entry_sites, refusal, site_after_call, site_of
+from ..errors import InputError
+from ..model.plan import Placement, Site
+from ..runtimes import registry
+
+MAX_RETURN_ADDRESSES = 8
+MAX_EXITS = 1024
+
+
+def place_function(
+    binary: Binary, extent: Extent, name: str, absorb: Collection[int] = ()
+) -> tuple[Placement, Body]:
+    registry.check_probeable(binary)
+    body = body_of(binary, extent, absorb)
+    language = registry.language_at(binary, extent.start)
+    start = language.entry(body, extent.start)
+    entry, cheap_entry = entry_sites(binary, body, start, name)
+    # A uretprobe would be cheaper, but it rewrites the return address,
+    # which kills a program that moves its stacks, or throws.
+    returns = [each for each in body.instructions.values() if isa.flow(each) is Flow.RETURN]
+    if len(returns) + len(body.tail_calls) > MAX_EXITS:
+        raise refusal(binary, name, f"it has over {MAX_EXITS} exits")
+    placement = Placement(
+        name,
+        entry,
+        cheap_entry,
+        returns=_exits(binary, body, returns, name),
+        tail_calls=_exits(binary, body, body.tail_calls, name),
+        loops_to_entry=start in body.targets,
+        return_addresses=_return_addresses(binary, extent.start) if body.tail_calls else (),
+        convention=language.convention,
+    )
+    return placement, body
+
+
+def place_point(binary: Binary, address: int) -> Placement:
+    """A probe on one instruction, which need not be a function's first."""
+    where = f"{address:#x} in {binary.path}"
+    if not (extent := binary.extent(address)):
+        cause = f"no symbol or unwind entry covers {where}, so it may be inside an instruction"
+        raise InputError(cause, "Install the program's debug symbols.", reason="mid_instruction")
+    extent = parent_of(binary, extent) or extent
+    name, body = binary.name(extent), body_of(binary, extent)
+    if not body.is_boundary(address):
+        for each in body.instructions.values():
+            if each.ip < address < each.next_ip:
+                cause = f"{where} is inside an instruction of {name}"
+                hint = f"The nearest ones start at {each.ip:#x} and {each.next_ip:#x}."
+                raise InputError(cause, hint, reason="mid_instruction")
+        cause = f"{where} is in {name}, but no path leads there: it may be data"
+        raise InputError(cause, f"{name} starts at {extent.start:#x}.", reason="mid_instruction")
+    instruction = body.instructions[address]
+    # Whatever reaches a long nop reaches what follows it, which will do unless more leads there.
+    while isa.is_long_nop(instruction) and not body.has_unknown_jumps:
+        if instruction.next_ip in body.targets or not body.is_boundary(instruction.next_ip):
+            break
+        instruction = body.instructions[instruction.next_ip]
+    if why := hazard(binary, instruction):
+        raise refusal(binary, f"{address:#x}", why)
+    if not (site := site_of(binary, instruction)):
+        cause = f"the kernel cannot safely probe `{instruction:g}` at {where}"
+        raise InputError(cause, f"Try addr:{instruction.next_ip:#x}.", reason="unprobeable")
+    return Placement(
+        name, site, site, registry.language_at(binary, address).convention, is_function=False
+    )
+
+
+def _exits(
+    binary: Binary, body: Body, instructions: Collection[Instruction], name: str
+) -> tuple[Site, ...]:
+    sites = []
+    for each in sorted(instructions, key=lambda each: each.ip):
+        if not body.is_boundary(each.ip) or not (site := site_of(binary, each)):
+            why = hazard(binary, each) or f"the kernel mishandles its exit at {each.ip:#x}"
+            raise refusal(binary, name, why)
+        sites.append(site)
+    return tuple(sites)
+
+
+def _return_addresses(binary: Binary, function: int) -> tuple[Site, ...]:
+    branches = isa.branches_to(binary.elf, function, 4 * MAX_RETURN_ADDRESSES)
+    decoded = (next(isa.decode(binary.elf, at, at + isa.MAX_LENGTH)) for at in branches)
+    calls = [each for each in decoded if isa.flow(each) is Flow.CALL]
+    if len(calls) > MAX_RETURN_ADDRESSES or len(branches) == 4 * MAX_RETURN_ADDRESSES:
+        return ()
+    return tuple(filter(None, (site_after_call(binary, each.next_ip) for each in calls)))

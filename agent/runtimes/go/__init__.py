@@ -1,0 +1,1 @@
+"""Go: its function table, generics, scheduler and stacks."""

@@ -1,0 +1,64 @@
+"""The list of runtimes, and the questions that other packages ask of them all."""
+
+from collections.abc import Sequence
+
+from ..binaries.binary import Binary, cached_binary
+from ..binaries.elf import Elf
+from ..binaries.files import Files
+from ..binaries.function_table import FunctionTable
+from ..model.plan import RuntimeSites
+from ..model.snapshot import Region, Stack
+from .go.runtime import GoRuntime
+from .interface import JitSymbols, NativeUnwinder, Runtime, Walk
+from .language import Language
+from .native import NativeRuntime
+from .perf_map import PerfMapRuntime
+
+# Where only one can answer, the earliest does.
+RUNTIMES: tuple[Runtime, ...] = (GoRuntime(), PerfMapRuntime(), NativeRuntime())
+STACK_MARKS = tuple(each.stack_mark for each in RUNTIMES if each.stack_mark)
+NATIVE = Language()
+
+
+def open_binary(fd: int, path: str, files: Files) -> Binary:
+    """Leaves `fd` to the caller. `files` serves for debug files until the next such call."""
+    return cached_binary(fd, path, files, _function_table)
+
+
+def _function_table(elf: Elf) -> FunctionTable | None:
+    return next(filter(None, (each.function_table(elf) for each in RUNTIMES)), None)
+
+
+def language_of(binary: Binary) -> Language:
+    return next(filter(None, (each.language(binary) for each in RUNTIMES)), NATIVE)
+
+
+def language_at(binary: Binary, address: int) -> Language:
+    """A program in any language may have C linked in."""
+    return language_of(binary) if binary.in_function_table(address) else NATIVE
+
+
+def check_probeable(binary: Binary) -> None:
+    for each in RUNTIMES:
+        each.check_probeable(binary)
+
+
+def sites(binary: Binary) -> RuntimeSites:
+    found = [each.sites(binary) for each in RUNTIMES]
+    return RuntimeSites(
+        longjmp_landings=tuple(site for each in found for site in each.longjmp_landings),
+        unwind_landings=tuple(site for each in found for site in each.unwind_landings),
+        uses_longjmp=any(each.uses_longjmp for each in found),
+        probes=tuple(probe for each in found for probe in each.probes),
+    )
+
+
+def unwind(stack: Stack, native: NativeUnwinder) -> Walk | None:
+    for each in RUNTIMES:
+        if each.stack_mark and stack.memory.endswith(each.stack_mark):
+            return each.unwind(stack, native)
+    return None
+
+
+def jit_symbols(regions: Sequence[Region], files: Files) -> list[JitSymbols]:
+    return list(filter(None, (each.jit_symbols(regions, files) for each in RUNTIMES)))
