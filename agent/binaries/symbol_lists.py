@@ -15,7 +15,7 @@ _MAX_KERNEL_FUNCTION = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedSymbol:
     frame: Frame
     start: int
     end: int
@@ -26,7 +26,7 @@ class KernelSymbols:
         # Addresses have a fixed width, so the lines sort by them. Hidden ones are all zeros.
         self._lines = sorted(re.findall(rb"^f[0-9a-f]{15} [tTwW] \S+", read_list(fd), re.MULTILINE))
 
-    def find(self, address: int) -> Listed | None:
+    def find(self, address: int) -> ListedSymbol | None:
         after = bisect_right(self._lines, b"%016x~" % address)
         if not after:
             return None
@@ -35,7 +35,7 @@ class KernelSymbols:
         if address >= min(end, start + _MAX_KERNEL_FUNCTION):
             return None
         name = printable(self._lines[after - 1][19:])
-        return Listed(Frame(names.origin(name)), start, end)
+        return ListedSymbol(Frame(names.origin(name)), start, end)
 
     def has(self, name: str, address: int) -> bool:
         after = bisect_right(self._lines, b"%016x~" % address)

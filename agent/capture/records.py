@@ -5,7 +5,7 @@ from array import array
 from ...bpf import layout
 from ...bpf.records import HEADER_BYTES, header_of
 from ...exporters.text import printable
-from ..arch.x86_64.registers import INSTRUCTION_POINTER, dwarf_registers, syscall_name
+from ..arch.abi import INSTRUCTION_POINTER, dwarf_registers, syscall_name
 from ..model.snapshot import Stack, Wait
 
 

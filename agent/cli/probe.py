@@ -16,7 +16,7 @@ from ..hardware.counters import counter
 from ..hardware.events import event_support
 from ..hardware.intel_pt import pt_support
 from ..hardware.lbr import lbr_support
-from ..hardware.node import Node
+from ..hardware.node import NodePmus
 from ..hardware.self_test import cases, run_case
 from ..perf.event import EventType
 from ..perf.event_names import SPELLINGS
@@ -40,10 +40,10 @@ def command(as_json: bool, sysfs: Path | None, self_test: bool) -> None:
     """Say what this node supports, which mode would be chosen, and why."""
     if sysfs and self_test:
         raise InputError("--self-test runs on this node, not on --sysfs", "Give one of the two.")
-    node = Node(sysfs)
+    node = NodePmus(sysfs)
     if sysfs and not node.pmus:
         click.echo(f"tailsnap: no PMU under {sysfs}/bus/event_source/devices", err=True)
-    report = _report(Node(Path("/sys")) if node.forbids_events() else node)
+    report = _report(NodePmus(Path("/sys")) if node.forbids_events() else node)
     missing = missing_requirements() if node.live else []
     if node.live:
         causes = [{"cause": error.cause, "next_step": error.next_step} for error in missing]
@@ -63,7 +63,7 @@ def command(as_json: bool, sysfs: Path | None, self_test: bool) -> None:
         )
 
 
-def _report(node: Node) -> dict[str, Any]:
+def _report(node: NodePmus) -> dict[str, Any]:
     # sysfs does not say which cache events a CPU has.
     names = [n[0] for (kind, _), n in SPELLINGS.items() if node.live or kind != EventType.HW_CACHE]
     return {

@@ -15,7 +15,7 @@ from ..binaries import _unwind, names
 from ..binaries.binary import Binary, Extent, Rule
 from ..binaries.files import Files
 from ..binaries.mappings import Mappings, is_anonymous
-from ..binaries.symbol_lists import KernelSymbols, Listed
+from ..binaries.symbol_lists import KernelSymbols, ListedSymbol
 from ..binaries.unwind_rules import FRAME_POINTER, rule_at
 from ..disassembly.body import parent_of
 from ..errors import InputError
@@ -202,7 +202,7 @@ class AddressSpace:
             return None
         return binary
 
-    def _find_jit(self, address: int) -> Listed | None:
+    def _find_jit(self, address: int) -> ListedSymbol | None:
         return next(filter(None, (each.find(address) for each in self._jit_symbols)), None)
 
     @cached_property

@@ -9,11 +9,11 @@ from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
 from ..model.snapshot import CallgraphMode, Mode
 from ..perf.event import Attr
-from .counters import Counter, counter, set_frequency
+from .counters import CountedEvent, counter, set_frequency
 from .events import Attrs, event_support
 from .intel_pt import PtSetup, pt_setup, pt_support
 from .lbr import add_call_stacks, lbr_depth, lbr_support
-from .node import Node, Support
+from .node import NodePmus, Support
 
 _FREQUENCIES = {"low": 1000, "normal": 10_000}
 
@@ -25,8 +25,8 @@ class Choice:
     lbr_depth: int  # 0 unless the callgraph comes from LBR
     supported: Mapping[str, bool]  # intel_pt, lbr, and each event that was asked for
     warnings: tuple[str, ...]
-    counters: tuple[Counter, ...]
-    tick: Counter  # cycles, else cpu-clock
+    counters: tuple[CountedEvent, ...]
+    tick: CountedEvent  # cycles, else cpu-clock
     tick_frequency: int | None  # None leaves it to the tracer
     max_frequency: int
     pt: PtSetup | None
@@ -41,9 +41,9 @@ class Choice:
         return attrs
 
 
-def choose(settings: CaptureSettings, node: Node | None = None) -> Choice:
+def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
     """Raises InputError when the settings ask for what cannot be had."""
-    node = node or Node()
+    node = node or NodePmus()
     pt, lbr = pt_support(node), lbr_support(node)
     setup = None
     if pt.supported and not settings.sampling:
@@ -109,7 +109,7 @@ def _callgraph(
     return asked or CallgraphMode.LBR
 
 
-def _working_counter(spec: EventSpec, node: Node, warnings: list[str]) -> Counter:
+def _working_counter(spec: EventSpec, node: NodePmus, warnings: list[str]) -> CountedEvent:
     attrs = counter(spec, node).attrs
     working = tuple(each for each in attrs if event_support((each,), node).supported)
     reason = event_support(attrs, node).reason
@@ -119,7 +119,7 @@ def _working_counter(spec: EventSpec, node: Node, warnings: list[str]) -> Counte
         warnings.append(f"{spec.name} is counted on only some kinds of core: {reason}")
     if working and (spec.frequency or 0) > node.max_sample_rate():
         warnings.append(f"sampling {spec.name} at the kernel's limit, {node.max_sample_rate()} Hz")
-    return Counter(spec.name, working)
+    return CountedEvent(spec.name, working)
 
 
 def _frequency(

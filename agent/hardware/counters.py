@@ -6,7 +6,7 @@ from ..config.event_spec import EventSpec
 from ..perf.event import Attr, EventType, Flag
 from ..perf.event_names import generic_name
 from .events import Attrs, resolve
-from .node import Node
+from .node import NodePmus
 
 # A hardware event's rate spans six orders of magnitude between programs, so no period is safe
 # for all. The kernel adjusts the period to hold this rate.
@@ -22,12 +22,12 @@ _SOFTWARE_PERIODS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Counter:
+class CountedEvent:
     name: str
     attrs: Attrs
 
 
-def counter(spec: EventSpec, node: Node) -> Counter:
+def counter(spec: EventSpec, node: NodePmus) -> CountedEvent:
     attrs = resolve(spec.name, node)
     for attr, _ in attrs:
         # No PERF_SAMPLE_PERIOD: with it, a software event overflows each time, whatever its period.
@@ -38,7 +38,7 @@ def counter(spec: EventSpec, node: Node) -> Counter:
             attr.sample_period = _SOFTWARE_PERIODS.get(name, 1)
         else:
             set_frequency(attr, spec.frequency or DEFAULT_FREQUENCY, node.max_sample_rate())
-    return Counter(spec.name, attrs)
+    return CountedEvent(spec.name, attrs)
 
 
 def set_frequency(attr: Attr, frequency: int, limit: int) -> None:

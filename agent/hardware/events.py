@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..errors import InputError
 from ..perf.event import Attr, EventType, Flag, online_cpus
 from ..perf.event_names import GENERIC, PMU_TYPE_SHIFT, SPELLINGS
-from .node import CORE_PMUS, Node, Pmu, Support, refusal
+from .node import CORE_PMUS, NodePmus, Pmu, Support, refusal
 from .vendor_events import vendor_attrs, vendor_names
 
 # An attr and the CPUs to open it on: one pair, or one for each PMU of a hybrid CPU.
@@ -16,7 +16,7 @@ Attrs = tuple[tuple[Attr, tuple[int, ...]], ...]
 _PRIVILEGE = {"u": Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV, "k": Flag.EXCLUDE_USER | Flag.EXCLUDE_HV}
 
 
-def resolve(name: str, node: Node) -> Attrs:
+def resolve(name: str, node: NodePmus) -> Attrs:
     """Empty when the event's PMU is absent. Raises InputError when nothing has that name."""
     modified = re.fullmatch(r"(.+?)(?::|(?<=/))([uk])", name)
     attrs = _resolve(modified[1] if modified else name, node)
@@ -25,7 +25,7 @@ def resolve(name: str, node: Node) -> Attrs:
     return attrs
 
 
-def event_support(attrs: Attrs, node: Node) -> Support:
+def event_support(attrs: Attrs, node: NodePmus) -> Support:
     """Whether every one of `attrs` can be sampled."""
     if not attrs:
         return Support(False, "this node has no PMU that counts it")
@@ -35,7 +35,7 @@ def event_support(attrs: Attrs, node: Node) -> Support:
     return Support(True, "it opens" if node.live else "sysfs lists it")
 
 
-def _resolve(name: str, node: Node) -> Attrs:
+def _resolve(name: str, node: NodePmus) -> Attrs:
     if code := GENERIC.get(name.lower()):
         return _generic(*code, node.cores, node)
     if re.fullmatch(r"r(0x)?[0-9a-fA-F]{1,16}", name):
@@ -48,7 +48,7 @@ def _resolve(name: str, node: Node) -> Attrs:
     return _vendor(name, node)
 
 
-def _generic(kind: int, config: int, cores: list[Pmu], node: Node) -> Attrs:
+def _generic(kind: int, config: int, cores: list[Pmu], node: NodePmus) -> Attrs:
     if kind == EventType.SOFTWARE:
         return ((Attr(type=kind, config=config), tuple(online_cpus())),)
     if kind == EventType.HARDWARE and not node.live:
@@ -62,7 +62,7 @@ def _generic(kind: int, config: int, cores: list[Pmu], node: Node) -> Attrs:
     return tuple((Attr(type=kind, config=config | shifted[pmu]), pmu.cpus) for pmu in cores)
 
 
-def _qualified(pmu_name: str, terms: str, node: Node) -> Attrs:
+def _qualified(pmu_name: str, terms: str, node: NodePmus) -> Attrs:
     if pmu_name in node.pmus:
         pmus = [node.pmus[pmu_name]]
     elif pmu_name == "cpu":
@@ -95,7 +95,7 @@ def _encode(pmu: Pmu, terms: str) -> Attr:
     return attr
 
 
-def _vendor(name: str, node: Node) -> Attrs:
+def _vendor(name: str, node: NodePmus) -> Attrs:
     names = vendor_names() if node.live else []
     if name.lower() in map(str.lower, names):
         by_type = {pmu.type: pmu for pmu in node.pmus.values()}

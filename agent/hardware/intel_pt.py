@@ -8,7 +8,7 @@ from pathlib import Path
 from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
 from ..perf.event import Attr, Flag
-from .node import Node, Pmu, Support, refusal
+from .node import NodePmus, Pmu, Support, refusal
 
 _NORMAL = {"cyc": 1, "cyc_thresh": 1, "mtc_period": 0}
 _LEVELS = {"low": {}, "normal": _NORMAL, "high": _NORMAL | {"noretcomp": 1}}
@@ -35,7 +35,7 @@ class PtSetup:
         return Attr(type=self.pmu_type, config=self.config, sample_period=1, flags=flags)
 
 
-def pt_support(node: Node) -> Support:
+def pt_support(node: NodePmus) -> Support:
     pmu = node.pmus.get("intel_pt")
     if pmu is None:
         return Support(False, "this node has no intel_pt PMU, which takes bare-metal Intel")

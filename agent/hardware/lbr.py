@@ -6,7 +6,7 @@ from enum import IntFlag
 from ..config.event_spec import EventSpec
 from ..perf.event import Attr, SampleType
 from .counters import counter
-from .node import Node, Support, refusal
+from .node import NodePmus, Support, refusal
 
 
 class Branch(IntFlag):
@@ -33,11 +33,11 @@ def add_call_stacks(attr: Attr) -> None:
     attr.branch_sample_type = CALL_STACKS
 
 
-def lbr_depth(node: Node) -> int:
+def lbr_depth(node: NodePmus) -> int:
     return min((pmu.number("caps/branches") for pmu in node.cores), default=0)
 
 
-def lbr_support(node: Node) -> Support:
+def lbr_support(node: NodePmus) -> Support:
     if not node.cores:
         return Support(False, "this node has no PMU, as in most virtual machines")
     depth = lbr_depth(node)
@@ -57,7 +57,7 @@ def lbr_support(node: Node) -> Support:
     return Support(True, f"call stacks {depth} deep")
 
 
-def _is_amd(node: Node) -> bool:
+def _is_amd(node: NodePmus) -> bool:
     """Told from sysfs alone, which has no file for it: only Intel's driver writes pmu_name."""
     if any(name.startswith(("ibs_", "amd_")) for name in node.pmus):
         return True

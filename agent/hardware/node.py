@@ -65,7 +65,7 @@ class Pmu:
         setattr(attr, field, config)
 
 
-class Node:
+class NodePmus:
     """This machine or, given `sysfs`, a copy of another's /sys, on which no event is opened."""
 
     def __init__(self, sysfs: Path | None = None) -> None:

@@ -38,7 +38,7 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class CaseResult:
     problems: tuple[str, ...]
     kept: Path | None  # where a failure's snapshots and output lie
 
@@ -55,12 +55,12 @@ def cases(supported: Mapping[str, bool]) -> list[Case]:
     return offered
 
 
-def run_case(case: Case) -> Result:
+def run_case(case: Case) -> CaseResult:
     folder = Path(tempfile.mkdtemp(prefix=f"tailsnap-self-test-{case.name}-"))
     if problems := tuple(_problems(case, folder)):
-        return Result(problems, folder)
+        return CaseResult(problems, folder)
     shutil.rmtree(folder)
-    return Result((), None)
+    return CaseResult((), None)
 
 
 def _problems(case: Case, folder: Path) -> Iterator[str]:

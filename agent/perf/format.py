@@ -14,7 +14,7 @@ MAX_RECORD_SIZE = 0xFFF8
 U64 = Struct("<Q")
 
 
-class Record(IntEnum):
+class RecordType(IntEnum):
     MMAP = 1
     LOST = 2
     COMM = 3
@@ -40,7 +40,7 @@ class Record(IntEnum):
     COMPRESSED2 = 83
 
 
-# The kernel's and perf's own. Those that Record does not name say nothing about calls.
+# The kernel's and perf's own. Those that RecordType does not name say nothing about calls.
 KNOWN_RECORDS = frozenset((*range(1, 22), *range(64, 85)))
 
 

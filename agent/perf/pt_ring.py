@@ -2,7 +2,7 @@
 
 import mmap
 
-from .format import AUX, AUX_TRUNCATED, RECORD_HEADER, Record
+from .format import AUX, AUX_TRUNCATED, RECORD_HEADER, RecordType
 from .pt_event import AUX_HEAD, AUX_TAIL, DATA_HEAD, DATA_TAIL, AuxEvent
 
 _UNWRITTEN = bytes(4096)  # PT never pads for this long
@@ -39,7 +39,7 @@ def _take_losses(event: AuxEvent) -> list[int]:
     losses, at = [], 0
     while at < len(records):
         kind, _, size = RECORD_HEADER.unpack_from(records, at)
-        if kind == Record.AUX:
+        if kind == RecordType.AUX:
             offset, length, flags = AUX.unpack_from(records, at + RECORD_HEADER.size)
             if flags & AUX_TRUNCATED:
                 losses.append(offset + length)

@@ -8,7 +8,7 @@ from ..binaries.binary import Binary
 from ..binaries.elf import Elf
 from ..binaries.files import Files
 from ..binaries.function_table import FunctionTable
-from ..binaries.symbol_lists import Listed
+from ..binaries.symbol_lists import ListedSymbol
 from ..model.plan import RuntimeSites
 from ..model.snapshot import Region, Stack
 from .language import Language
@@ -26,7 +26,7 @@ class NativeUnwinder:
 
 
 class JitSymbols(Protocol):
-    def find(self, address: int) -> Listed | None: ...
+    def find(self, address: int) -> ListedSymbol | None: ...
 
 
 class Runtime:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...exporters.text import printable
 from ..binaries.files import Files
-from ..binaries.symbol_lists import Listed, read_list
+from ..binaries.symbol_lists import ListedSymbol, read_list
 from ..model.call_events import Frame
 from ..model.snapshot import Region
 from .interface import JitSymbols, Runtime
@@ -35,14 +35,14 @@ class PerfMap:
         entries = _PERF_MAP_LINE.finditer(self._text)
         self._keys = sorted(int(entry[1], 16) << 32 | entry.start() for entry in entries)
 
-    def find(self, address: int) -> Listed | None:
+    def find(self, address: int) -> ListedSymbol | None:
         after = bisect_right(self._keys, address << 32 | 0xFFFFFFFF)
         nearby = self._keys[max(0, after - _LOOK_BACK) : after]
         for position in sorted((key & 0xFFFFFFFF for key in nearby), reverse=True):
             if entry := _PERF_MAP_LINE.match(self._text, position):
                 start, size = int(entry[1], 16), int(entry[2], 16)
                 if address < start + size:
-                    return Listed(_jit_frame(entry[3]), start, start + size)
+                    return ListedSymbol(_jit_frame(entry[3]), start, start + size)
         return None
 
 

@@ -13,7 +13,7 @@ import msgspec
 from ..errors import InputError, TailsnapError
 from ..model.snapshot import Region
 from .confinement import confine
-from .wire import Failure, FileRequest, Request, Result, receive, send
+from .wire import FileRequest, JobFailure, JobRequest, JobResult, receive, send
 
 _NO_LIMIT = 1 << 40
 
@@ -44,7 +44,7 @@ class _AgentFiles:
         return self._ask(FileRequest("kernel_symbols"))
 
 
-def _run(jobs: ModuleType, request: Request, files: _AgentFiles, fd: int | None) -> object:
+def _run(jobs: ModuleType, request: JobRequest, files: _AgentFiles, fd: int | None) -> object:
     """A job takes `files`, then the descriptor if one came, then the request's arguments."""
     job = getattr(jobs, request.job)
     given = [files] if fd is None else [files, fd]
@@ -54,15 +54,15 @@ def _run(jobs: ModuleType, request: Request, files: _AgentFiles, fd: int | None)
         for argument, parameter in zip(request.arguments, parameters, strict=True)
     )
     try:
-        return Result(msgspec.Raw(msgspec.msgpack.encode(job(*given, *arguments))))
+        return JobResult(msgspec.Raw(msgspec.msgpack.encode(job(*given, *arguments))))
     except TailsnapError as error:
         cause, next_step = (_encodable(text) for text in (error.cause, error.next_step))
-        return Failure(cause, next_step, error.reason, isinstance(error, InputError))
+        return JobFailure(cause, next_step, error.reason, isinstance(error, InputError))
     except Exception as error:
         if os.environ.get("TAILSNAP_TRACEBACK"):
             raise
         # Its text could quote stack bytes.
-        return Failure(f"internal error ({type(error).__name__})", "", "worker_failed", False)
+        return JobFailure(f"internal error ({type(error).__name__})", "", "worker_failed", False)
 
 
 def _encodable(text: str) -> str:
@@ -78,13 +78,13 @@ def main() -> None:
     except OSError as error:
         cause = f"the worker cannot give up its privileges: {error.strerror}"
         next_step = "It needs CAP_SETUID, CAP_SETGID and seccomp."
-        send(channel, Failure(cause, next_step, "worker_failed", False))
+        send(channel, JobFailure(cause, next_step, "worker_failed", False))
         return
     files = _AgentFiles(channel)
     try:
         while True:
             data, fd = receive(channel, _NO_LIMIT, fds=1)
-            send(channel, _run(jobs, msgspec.msgpack.decode(data, type=Request), files, fd))
+            send(channel, _run(jobs, msgspec.msgpack.decode(data, type=JobRequest), files, fd))
             del data
             if fd is not None:
                 os.close(fd)

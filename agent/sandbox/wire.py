@@ -14,16 +14,16 @@ from ..model.snapshot import Region
 _LENGTH = struct.Struct("Q")
 
 
-class Request(msgspec.Struct):
+class JobRequest(msgspec.Struct):
     job: str
     arguments: tuple[msgspec.Raw, ...]
 
 
-class Result(msgspec.Struct, tag=True):
+class JobResult(msgspec.Struct, tag=True):
     value: msgspec.Raw
 
 
-class Failure(msgspec.Struct, tag=True):
+class JobFailure(msgspec.Struct, tag=True):
     cause: str
     next_step: str
     reason: str
@@ -36,7 +36,7 @@ class FileRequest(msgspec.Struct, tag=True):
     name: bytes = b""
 
 
-Reply = Result | Failure | FileRequest
+Reply = JobResult | JobFailure | FileRequest
 
 
 def send(channel: socket.socket, message: object, fd: int | None = None) -> None:

@@ -18,7 +18,7 @@ from ...exporters.text import printable
 from ..binaries.files import Files
 from ..descriptors import shortage_behind
 from ..errors import InputError, TailsnapError
-from .wire import Failure, FileRequest, Reply, Request, Result, receive, send
+from .wire import FileRequest, JobFailure, JobRequest, JobResult, Reply, receive, send
 
 T = TypeVar("T")
 
@@ -65,8 +65,8 @@ class Worker:
         if self._child and self._child[0].poll() is not None:
             self._stop()
         try:
-            reply = self._exchange(Request(job, encoded), fd, files, time.monotonic() + seconds)
-            if isinstance(reply, Result):
+            reply = self._exchange(JobRequest(job, encoded), fd, files, time.monotonic() + seconds)
+            if isinstance(reply, JobResult):
                 return msgspec.msgpack.decode(reply.value, type=returns)
         except TimeoutError:
             self._stop()
@@ -84,8 +84,8 @@ class Worker:
         raise kind(printable(reply.cause), next_step, reason=reason)
 
     def _exchange(
-        self, request: Request, fd: int | None, files: Files, deadline: float
-    ) -> Result | Failure:
+        self, request: JobRequest, fd: int | None, files: Files, deadline: float
+    ) -> JobResult | JobFailure:
         channel = self._start()
         channel.settimeout(deadline - time.monotonic())
         send(channel, request, fd)

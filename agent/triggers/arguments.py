@@ -5,7 +5,7 @@ from ...bpf.layout import OperandKind
 from ...bpf.programs import Programs
 from ...exporters.model import Attributes
 from ...exporters.text import printable
-from ..arch.x86_64.registers import REGISTER_WORDS
+from ..arch.abi import REGISTER_WORDS
 from ..config.argument import Argument
 from ..errors import InputError
 from ..model.plan import Operand, Placement

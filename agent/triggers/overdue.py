@@ -5,7 +5,7 @@ import functools
 from ...bpf.layout import SiteFlag, site_constant
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
-from ..arch.x86_64.registers import BREAKPOINT_LENGTH
+from ..arch.abi import BREAKPOINT_LENGTH
 from ..capture.recorder import open_with_program
 from ..perf.event import Attr, EventType, Flag, PerfEvent
 from .attachment import Attachment

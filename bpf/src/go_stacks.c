@@ -7,7 +7,7 @@
 #define TLS_G (-8)
 #define CALLBACK_FRAME 24 /* runtime.cgocallback's, up to the saved frame pointer */
 
-/* It ends a copy that holds both stacks. agent/binaries/go_stacks.py reads it. */
+/* It ends a copy that holds both stacks. agent/runtimes/go/stacks.py reads it. */
 struct second_stack {
 	u64 offset; /* in the copy */
 	u64 sp;

@@ -15,7 +15,7 @@ from ...perf.format import (
     U64,
     Feature,
     Malformed,
-    Record,
+    RecordType,
 )
 
 MAX_ATTRS = 4096
@@ -116,7 +116,7 @@ class Records:
 
     def __iter__(self) -> Iterator[tuple[int, int, bytes, int]]:
         read, position = self._file.read, self._file.seek(self._start)
-        inflater, perfs_own = None, int(Record.HEADER_ATTR)
+        inflater, perfs_own = None, int(RecordType.HEADER_ATTR)
         while head := read(min(RECORD_HEADER.size, self._end - position)):
             kind, misc, size = RECORD_HEADER.unpack(head.ljust(RECORD_HEADER.size, b"\xff"))
             if size < RECORD_HEADER.size:
@@ -129,9 +129,9 @@ class Records:
             offset, position = position + RECORD_HEADER.size, position + size
             if kind < perfs_own:
                 yield kind, misc, body, offset
-            elif kind in (Record.COMPRESSED, Record.COMPRESSED2):
+            elif kind in (RecordType.COMPRESSED, RecordType.COMPRESSED2):
                 inflater = inflater or _Inflater()
-                if kind == Record.COMPRESSED2:
+                if kind == RecordType.COMPRESSED2:
                     body = body[8:][: int.from_bytes(body[:8], "little")]
                 try:
                     yield from inflater.records(body)
@@ -139,7 +139,7 @@ class Records:
                     self.problem = f"the compressed data is damaged at byte {offset}"
                     return
             else:
-                width = {Record.AUXTRACE: 8, Record.HEADER_TRACING_DATA: 4}.get(kind, 0)
+                width = {RecordType.AUXTRACE: 8, RecordType.HEADER_TRACING_DATA: 4}.get(kind, 0)
                 following = int.from_bytes(body[:width], "little")
                 if following > self._end - position:
                     self.problem = "the recording is cut short"

@@ -10,7 +10,7 @@ _BUILD_ID = struct.Struct("<i20sB3x")  # pid, the bytes, how many of them count
 
 
 @dataclass(slots=True)
-class Features:
+class FeatureSections:
     host: str = ""
     arch: str = ""
     cpu_model: tuple[int, int, int] = (0, 0, 0)

@@ -15,7 +15,7 @@ from ...perf.format import (
     MMAP,
     MMAP2,
     Misc,
-    Record,
+    RecordType,
     text,
 )
 from .container import too_large
@@ -42,8 +42,8 @@ class _Fork:
     copies_mappings: bool
 
 
-class Processes:
-    RECORDS = frozenset((Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK))
+class RecordedProcesses:
+    RECORDS = frozenset((RecordType.MMAP, RecordType.MMAP2, RecordType.COMM, RecordType.FORK))
 
     def __init__(self) -> None:
         self._changes: list[Region | _Rename | _Fork] = []
@@ -51,11 +51,11 @@ class Processes:
     def add(self, kind: int, misc: int, body: bytes, time: int) -> None:
         if len(self._changes) == MAX_REGIONS:
             raise too_large(f"{MAX_REGIONS:,} mappings and threads")
-        if kind == Record.COMM:
+        if kind == RecordType.COMM:
             pid, tid = IDS.unpack_from(body)
             thread = Thread(pid, tid, text(body, IDS.size))
             self._changes.append(_Rename(time, thread, bool(misc & Misc.COMM_EXEC)))
-        elif kind == Record.FORK:
+        elif kind == RecordType.FORK:
             pid, parent_pid, tid, parent_tid, _ = FORK.unpack_from(body)
             # perf makes up a fork for each process that was already running, and marks it.
             copies = pid != parent_pid and not misc & Misc.FORK_EXEC
@@ -110,13 +110,13 @@ def _oldest_first(chain: _Chain) -> list[Region]:
 
 def _region(kind: int, misc: int, body: bytes, time: int) -> Region | None:
     pid, _, start, length, offset = MMAP.unpack_from(body)
-    path = text(body, MMAP.size if kind == Record.MMAP else MMAP2.size)
+    path = text(body, MMAP.size if kind == RecordType.MMAP else MMAP2.size)
     region = Region(pid, start, min(start + length, 2**64 - 1), offset, path, time)
     if misc & Misc.MMAP_DATA or region.end == start:
         return None
     if pid < 0 and not path.startswith(KERNEL_IMAGE):
         return None  # a module, whose symbols come with the kernel's
-    if kind == Record.MMAP:
+    if kind == RecordType.MMAP:
         return region
     identity, protection, _ = MMAP2.unpack_from(body)[5:]
     if protection and not protection & mmap.PROT_EXEC:

@@ -18,12 +18,12 @@ from ...arch.abi import ARCH
 from ...errors import InputError
 from ...model.snapshot import CallgraphMode, Mode, Snapshot, Thread
 from ...perf.event import EventType, Flag, SampleType
-from ...perf.format import DAMAGE, KNOWN_RECORDS, MAGIC, U64, Feature, Malformed, Record, text
+from ...perf.format import DAMAGE, KNOWN_RECORDS, MAGIC, U64, Feature, Malformed, RecordType, text
 from .auxtrace import AuxTrace
 from .container import Records, read_header
 from .events import MAX_TIME, Event, Events
-from .features import Features
-from .processes import Processes
+from .features import FeatureSections
+from .processes import RecordedProcesses
 from .samples import SampleStore, scratch_file
 from .scheduling import Scheduling
 from .stored import NewerVersion, decode_stored
@@ -93,8 +93,8 @@ class _Reader:
     def __init__(self, resources: ExitStack) -> None:
         self._events = Events()
         self._store = SampleStore(self._events.all, resources)
-        self._features = Features()
-        self._processes = Processes()
+        self._features = FeatureSections()
+        self._processes = RecordedProcesses()
         self._scheduling = Scheduling()
         self._aux = AuxTrace()
         self._sampled: dict[tuple[int, int], int] = {}  # by thread: its latest sample's time
@@ -125,14 +125,14 @@ class _Reader:
 
     def _scan(self, file: BinaryIO, start: int, end: int) -> str:
         records, fd = Records(file, start, end), file.fileno()
-        sample = int(Record.SAMPLE)
+        sample = int(RecordType.SAMPLE)
         for kind, misc, body, offset in records:
             try:
                 if kind == sample:
                     self._add_sample(misc, body, fd, offset)
                 elif kind not in KNOWN_RECORDS:
                     self._tally["unknown"] += 1
-                elif kind < Record.HEADER_ATTR:
+                elif kind < RecordType.HEADER_ATTR:
                     self._add_kernel_record(kind, misc, body)
                 else:
                     self._add_perf_record(kind, misc, body)
@@ -153,35 +153,35 @@ class _Reader:
     def _add_kernel_record(self, kind: int, misc: int, body: bytes) -> None:
         time, pid, tid, cpu = self._events.trailer(body)
         self._last_time = max(self._last_time, time)
-        if kind in Processes.RECORDS:
+        if kind in RecordedProcesses.RECORDS:
             self._processes.add(kind, misc, body, time)
         elif kind in Scheduling.RECORDS:
             self._scheduling.add(kind, misc, body, time, pid, tid, cpu)
-        elif kind == Record.AUX:
+        elif kind == RecordType.AUX:
             self._aux.add_aux(body, tid, cpu)
-        elif kind == Record.THROTTLE:
+        elif kind == RecordType.THROTTLE:
             self._tally["throttled"] += 1
-        elif kind == Record.LOST:
+        elif kind == RecordType.LOST:
             self._tally["lost"] += U64.unpack_from(body, 8)[0]
             if (since := self._sampled.get((pid, tid), time)) < time:
                 self._gaps.append((since, time))
-        elif kind == Record.LOST_SAMPLES and time:  # without one it is perf's sum of the above
+        elif kind == RecordType.LOST_SAMPLES and time:  # without one it is perf's sum of the above
             self._tally["lost"] += U64.unpack_from(body)[0]
 
     def _add_perf_record(self, kind: int, misc: int, body: bytes) -> None:
         match kind:
-            case Record.AUXTRACE_INFO:
+            case RecordType.AUXTRACE_INFO:
                 self._aux.add_info(body)
-            case Record.AUXTRACE:
+            case RecordType.AUXTRACE:
                 self._aux.add_chunk(body)
-            case Record.HEADER_ATTR:
+            case RecordType.HEADER_ATTR:
                 (size,) = struct.unpack_from("<4xI", body)
                 self._events.add(body[:size], body[size:])
-            case Record.HEADER_FEATURE:
+            case RecordType.HEADER_FEATURE:
                 self._features.add(U64.unpack_from(body)[0], body[8:])
-            case Record.HEADER_BUILD_ID:
+            case RecordType.HEADER_BUILD_ID:
                 self._features.add_build_id(misc, body)
-            case Record.EVENT_UPDATE:
+            case RecordType.EVENT_UPDATE:
                 update, identifier = struct.unpack_from("<2Q", body)
                 if update == _UPDATE_NAME and identifier in self._events.by_id:
                     self._features.event_names[self._events.by_id[identifier]] = text(body, 16)

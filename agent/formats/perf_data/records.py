@@ -24,7 +24,7 @@ from ...perf.format import (
     RECORD_HEADER,
     U64,
     Misc,
-    Record,
+    RecordType,
 )
 
 # What every event of ours records. The id of the file's first event is 1.
@@ -105,7 +105,7 @@ def sample_record(sample: Sample, identifier: int) -> bytes:
     )
     if memory := stack.memory[: MAX_RECORD_SIZE - RECORD_HEADER.size - len(body) - 16]:
         body += U64.pack(len(padded(memory))) + padded(memory)
-    return record(Record.SAMPLE, body + U64.pack(len(memory)), misc)
+    return record(RecordType.SAMPLE, body + U64.pack(len(memory)), misc)
 
 
 def _callchain(stack: Stack) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ def _words(values: Sequence[int]) -> bytes:
 
 def comm_record(thread: Thread) -> bytes:
     body = IDS.pack(thread.pid, thread.tid) + c_string(thread.name)
-    return side_band(Record.COMM, body, 0, 0, thread.pid, thread.tid)
+    return side_band(RecordType.COMM, body, 0, 0, thread.pid, thread.tid)
 
 
 def mapping_records(regions: Sequence[Region]) -> Iterator[bytes]:
@@ -165,4 +165,4 @@ def _mapping(region: Region, start: int, end: int, *, executable: bool) -> bytes
     place = (start, end - start, (region.offset + start - region.start) % 2**64)
     body = MMAP2.pack(region.pid, region.pid, *place, identity, protection, mmap.MAP_PRIVATE)
     pid = region.pid
-    return side_band(Record.MMAP2, body + c_string(region.path), misc, region.time, pid, pid)
+    return side_band(RecordType.MMAP2, body + c_string(region.path), misc, region.time, pid, pid)

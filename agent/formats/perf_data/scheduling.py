@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from ...model.snapshot import Stack, Switch, Wait
 from ...perf.event_names import SWITCH_EVENTS
-from ...perf.format import IDS, Misc, Record
+from ...perf.format import IDS, Misc, RecordType
 from .container import too_large
 from .samples import MAX_SAMPLES, SampleStore
 
@@ -18,7 +18,7 @@ class _Step(IntEnum):
 
 
 class Scheduling:
-    RECORDS = frozenset((Record.SWITCH, Record.SWITCH_CPU_WIDE, Record.ITRACE_START))
+    RECORDS = frozenset((RecordType.SWITCH, RecordType.SWITCH_CPU_WIDE, RecordType.ITRACE_START))
 
     def __init__(self) -> None:
         self._steps: list[tuple[int, int, int, int, _Step]] = []  # time, pid, tid, cpu
@@ -28,7 +28,7 @@ class Scheduling:
     ) -> None:
         if len(self._steps) == MAX_SAMPLES:
             raise too_large(f"{MAX_SAMPLES:,} context switches")
-        if kind == Record.ITRACE_START:
+        if kind == RecordType.ITRACE_START:
             step, (pid, tid) = _Step.TRACE_START, IDS.unpack_from(body)
         elif misc & Misc.SWITCH_OUT:
             step = _Step.PREEMPTED if misc & Misc.SWITCH_OUT_PREEMPT else _Step.BLOCKED

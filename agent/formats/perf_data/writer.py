@@ -17,7 +17,7 @@ from ...perf.format import (
     U64,
     Feature,
     Misc,
-    Record,
+    RecordType,
 )
 from .auxtrace import info_body
 from .records import (
@@ -76,7 +76,7 @@ def write_perf_data(snapshot: Snapshot, file: BinaryIO) -> None:
         depth = _string("branches") + _string(str(snapshot.lbr_depth))
         features[Feature.CPU_PMU_CAPS] = struct.pack("<I", 1) + depth
     if pt := snapshot.pt:
-        data = [record(Record.AUXTRACE_INFO, info_body(pt)), *data, *_trace(pt)]
+        data = [record(RecordType.AUXTRACE_INFO, info_body(pt)), *data, *_trace(pt)]
         features[Feature.CPUID] = _string("GenuineIntel,{},{},{}".format(*pt.cpu_model))
         features[Feature.AUXTRACE] = U64.pack(0)  # with no index, perf looks for the records
         cpus = max([cpus, *(1 + buffer.cpu for buffer in pt.buffers)])
@@ -103,19 +103,19 @@ def _side_band(snapshot: Snapshot) -> Iterator[bytes]:
     if snapshot.pt and snapshot.pt.switches:
         for each in snapshot.pt.switches:
             misc = Misc.SWITCH_OUT if each.tid < 0 else 0
-            yield side_band(Record.SWITCH, b"", misc, each.time, each.pid, each.tid, each.cpu)
+            yield side_band(RecordType.SWITCH, b"", misc, each.time, each.pid, each.tid, each.cpu)
         return
     for wait in snapshot.waits:
         out = Misc.SWITCH_OUT | (Misc.SWITCH_OUT_PREEMPT if wait.woken == wait.start else 0)
-        yield side_band(Record.SWITCH, b"", out, wait.start, wait.pid, wait.tid)
-        yield side_band(Record.SWITCH, b"", 0, wait.end, wait.pid, wait.tid)
+        yield side_band(RecordType.SWITCH, b"", out, wait.start, wait.pid, wait.tid)
+        yield side_band(RecordType.SWITCH, b"", 0, wait.end, wait.pid, wait.tid)
 
 
 def _trace(pt: PtRecording) -> Iterator[bytes]:
     for queue, buffer in enumerate(pt.buffers):
         data = padded(buffer.data)
         body = AUXTRACE.pack(len(data), 0, pt.reference, queue, buffer.tid, buffer.cpu)
-        yield record(Record.AUXTRACE, body)
+        yield record(RecordType.AUXTRACE, body)
         yield data
 
 
@@ -140,7 +140,7 @@ def _write(
         bytes(attr) + SECTION.pack(FILE_HEADER.size + 8 * index, 8)
         for index, attr in enumerate(attrs)
     )
-    data = data or [record(Record.FINISHED_ROUND, b"")]  # a size of 0 means "not finished"
+    data = data or [record(RecordType.FINISHED_ROUND, b"")]  # a size of 0 means "not finished"
     table_at = FILE_HEADER.size + len(ids)
     data_at, data_size = table_at + len(table), sum(map(len, data))
     sections = (table_at, len(table), data_at, data_size, 0, 0)

@@ -24,7 +24,7 @@ from tailsnap.agent.config.settings import CaptureSettings
 from tailsnap.agent.config.timer_resolution import TimerResolution
 from tailsnap.agent.errors import InputError
 from tailsnap.agent.hardware.choice import choose
-from tailsnap.agent.hardware.node import Node
+from tailsnap.agent.hardware.node import NodePmus
 from tailsnap.agent.model.snapshot import CallgraphMode
 from tailsnap.agent.perf.event import Flag, SampleType
 
@@ -40,7 +40,7 @@ def choice_on(tmp_path):
     """`refuse(attr)` stands in for the kernel's answer."""
 
     def choice(row, events="", refuse=None, **settings):
-        node = Node(make_tree(tmp_path / row["cpu"], row) if row else tmp_path)
+        node = NodePmus(make_tree(tmp_path / row["cpu"], row) if row else tmp_path)
         if refuse:
             node.live, node.open_error = True, refuse
         return choose(CaptureSettings(events=parse_events(events), **settings), node)
@@ -172,7 +172,7 @@ def test_ticks_come_from_the_clock_where_cycles_cannot_be_sampled(choice_on):
 
 
 def test_each_resolution_has_its_frequency_up_to_the_kernels_limit(choice_on, monkeypatch):
-    monkeypatch.setattr(Node, "max_sample_rate", lambda _: 25_000)
+    monkeypatch.setattr(NodePmus, "max_sample_rate", lambda _: 25_000)
 
     def sampled(*resolution):
         choice = choice_on(AMD, sampling=True, timer_resolution=TimerResolution(*resolution))
@@ -279,6 +279,6 @@ def test_probe_describes_another_node_from_its_sysfs(tmp_path, row, expected):
 
 
 def test_probe_does_not_call_an_event_absent_when_it_may_not_try_it(monkeypatch):
-    monkeypatch.setattr(Node, "open_error", lambda node, _: errno.EACCES if node.live else 0)
+    monkeypatch.setattr(NodePmus, "open_error", lambda node, _: errno.EACCES if node.live else 0)
     report = json.loads(CliRunner().invoke(probe.command, ["--json"]).stdout)
     assert (report["opened_events"], report["events"]["page-faults"]) == (False, True)
