@@ -11,12 +11,12 @@ from functools import lru_cache
 
 import msgspec
 
+from . import attributes as names
 from .model import Attributes, Span, Trace
 from .pacing import paced
 from .spool_v1 import RecordV1, TraceV1
 from .text import printable
 
-INVALID_TRACEPARENT = "tailsnap.invalid_traceparent"
 MAX_REQUEST_SPANS = 512  # Jaeger has lost spans from larger requests while reporting success
 MAX_VALUE = 4096
 MAX_STACK_LINES = 128
@@ -67,7 +67,10 @@ def parse_traceparent(text: str) -> tuple[bytes, int] | None:
 def pack(trace: Trace) -> bytes:
     context = parse_traceparent(trace.traceparent)
     if trace.traceparent and not context:
-        noted = {**trace.root.attributes, INVALID_TRACEPARENT: printable(trace.traceparent, 128)}
+        noted = {
+            **trace.root.attributes,
+            names.INVALID_TRACEPARENT: printable(trace.traceparent, 128),
+        }
         trace = replace(trace, spans=(replace(trace.root, attributes=noted), *trace.spans[1:]))
     trace_id, remote_parent = context or (os.urandom(16), 0)
     root_id = 1 + (int.from_bytes(os.urandom(8)) >> 1)
@@ -129,7 +132,7 @@ def _clean_value(key: str, value: str | bool | int | float) -> str | bool | int 
     if not isinstance(value, str):
         # OTLP's integers are signed; the digits are truer than a number that has wrapped.
         return str(value) if type(value) is int and value not in _INT64 else value
-    if key != "code.stacktrace":
+    if key != names.CODE_STACKTRACE:
         return printable(value, MAX_VALUE)
     lines = value.split("\n")
     if len(lines) > MAX_STACK_LINES:

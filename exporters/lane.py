@@ -18,11 +18,14 @@ _SLOWEST_BYTES_PER_SECOND = 500_000  # a huge trace earns more time
 
 
 class Lane:
-    """`deliver` finishes each job or passes it on. It may block for as long as it likes."""
+    """`deliver` finishes each job or passes it on. It may block for as long as it likes.
+
+    It is given the lane too, to tell it of progress within a job, or of being stuck.
+    """
 
     def __init__(
         self,
-        deliver: Callable[[Job], None],
+        deliver: Callable[[Job, "Lane"], None],
         trouble: Trouble,
         metrics: Metrics,
         limit: int,
@@ -131,7 +134,7 @@ class Lane:
                 return False
             job = self._jobs[0][0]
         try:
-            self._deliver(job)
+            self._deliver(job, self)
         except Exception as error:  # one bad trace must not stop those behind it
             logger.debug("an output failed", exc_info=True)
             if not self._closed:  # else its output was closed under it, and the job given up

@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-Attributes = Mapping[str, str | bool | int | float]
+from .attributes import BLOCKED as BLOCKED
+from .attributes import RUNNABLE as RUNNABLE
 
-BLOCKED = "[blocked]"
-RUNNABLE = "[runnable]"
-UNTRACED = "[untraced]"
-DECODE_ERROR = "[decode error]"
-OTHER = "[other]"
+Attributes = Mapping[str, str | bool | int | float]
 
 
 @dataclass(frozen=True, slots=True)

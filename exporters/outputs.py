@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from . import attributes as names
 from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
 from .envelope import pack, parse_traceparent
 from .errors import SettingsError
@@ -122,11 +123,12 @@ class Outputs:
             self._warned_of_traceparent = True
             logger.warning(
                 "a call's traceparent is not a W3C trace context, so its trace stands alone; "
-                "such root spans have the attribute tailsnap.invalid_traceparent"
+                "such root spans have the attribute %s",
+                names.INVALID_TRACEPARENT,
             )
 
     def _lane(
-        self, deliver: Callable[[Job], None], trouble: Trouble, patience: float = math.inf
+        self, deliver: Callable[[Job, Lane], None], trouble: Trouble, patience: float = math.inf
     ) -> Lane:
         """`patience` is for a lossless source: a pager may keep it waiting, a dead receiver not."""
         settings = self._settings
@@ -142,14 +144,15 @@ class Outputs:
         if file.identity in opened:
             raise SettingsError(f"the output {path} is given twice", "Name each file once.")
         opened.add(file.identity)
-        self._entrances.append(self._lane(file.deliver, trouble))
+        self._entrances.append(self._lane(lambda job, _: file.deliver(job), trouble))
 
     def _open_terminal(self, show_ids: bool) -> None:
         from .terminal.output import Terminal
 
         trouble = Trouble(self._metrics, "terminal", "the terminal")
         stream = sys.stdout if self._settings.waterfall_to_stdout else sys.stderr
-        self._entrances.append(self._lane(Terminal(stream, show_ids, trouble).deliver, trouble))
+        terminal = Terminal(stream, show_ids, trouble)
+        self._entrances.append(self._lane(lambda job, _: terminal.deliver(job), trouble))
 
     def _open_otlp(self) -> bool:
         settings = self._settings
@@ -171,12 +174,12 @@ class Outputs:
             spool = Spool(settings.spool_directory, settings.spool_size, self._metrics)
             self._stack.enter_context(spool)
         sender = self._stack.enter_context(SpanSender(traces, spool, self._metrics))
-        sender.lane = entrance = self._lane(sender.deliver, sender.trouble, PATIENCE)
+        sending = entrance = self._lane(sender.deliver, sender.trouble, PATIENCE)
         self._hurry.append(sender.hurry)
         if spool:
             for job in spool.recover():
-                sender.lane.put(job)
-            entrance = self._lane(lambda job: sender.lane.put(spool.keep(job)), spool.trouble)
+                sending.put(job)
+            entrance = self._lane(lambda job, _: sending.put(spool.keep(job)), spool.trouble)
         self._entrances.append(entrance)
         return True
 

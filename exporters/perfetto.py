@@ -9,6 +9,7 @@ from typing import Any
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as proto  # type: ignore
 from perfetto.trace_builder.proto_builder import TraceProtoBuilder  # type: ignore
 
+from . import attributes as names
 from .envelope import Envelope
 from .model import Span, Trace
 from .pacing import paced
@@ -37,9 +38,9 @@ class PerfettoEncoder:
     def _packets(self, envelope: Envelope) -> Iterator[Any]:
         trace = envelope.trace
         pid = _id(trace.resource.get("process.pid"), 1)
-        tid = _id(trace.root.attributes.get("thread.id"), pid)
+        tid = _id(trace.root.attributes.get(names.THREAD_ID), pid)
         name = trace.resource.get("process.executable.name", trace.resource.get("service.name", ""))
-        thread_name = str(trace.root.attributes.get("thread.name", name))
+        thread_name = str(trace.root.attributes.get(names.THREAD_NAME, name))
         process, thread = _uuid(pid), _uuid(pid, tid)
         yield _track(uuid=process, process={"pid": pid, "process_name": str(name)})
         yield _track(uuid=thread, thread={"pid": pid, "tid": tid, "thread_name": thread_name})
@@ -59,7 +60,7 @@ class PerfettoEncoder:
                 yield _event(time, counter, proto.TrackEvent.TYPE_COUNTER, counter_value=total)
 
     def _free_row(self, thread: int, root: Span) -> int:
-        """Slices on one track must nest, but two triggers or two goroutines can overlap."""
+        """Slices on one track must nest, but two triggers or two coroutines can overlap."""
         ends = self._ends.pop(thread, [])
         self._ends[thread] = ends
         if len(self._ends) > _MAX_THREADS:
@@ -78,7 +79,7 @@ def _slices(envelope: Envelope, track: int) -> Iterator[Any]:
         entered.append(index)
         packet = _event(span.start, track, proto.TrackEvent.TYPE_SLICE_BEGIN, name=span.name)
         attributes = dict(span.attributes)
-        attributes.pop("tailsnap.duration_ns", None)  # Perfetto shows nanoseconds by itself
+        attributes.pop(names.DURATION, None)  # Perfetto shows nanoseconds by itself
         if index == 0:
             attributes["trace_id"] = envelope.trace_id.hex()
             if envelope.trace.error:

@@ -18,16 +18,17 @@ from ...exporters.outputs import ExportSettings, Outputs, check_settings
 from ...exporters.text import printable
 from ..config.settings import DEFAULT_MAX_SPANS
 from ..config.trigger_spec import SpecKind, TriggerSpec
+from ..decode.decoder import Decoder
 from ..decode.function_names import names_function
 from ..decode.pt.threads import PtThreads, track
 from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
-from ..decode.traces import Decoder
 from ..errors import InputError, TailsnapError
 from ..formats.perf_data.reader import read_perf_data
 from ..formats.perf_script.reader import read_perf_script
 from ..model.snapshot import Snapshot
 from ..session.priority import raise_descriptor_limit
+from ..tree.traces import build_traces
 from .help import HeadedCommand
 from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options
 from .progress import Progress
@@ -121,12 +122,13 @@ def command(
         resources = process_resources(snapshot)
         # Opened last, so that bad input leaves an earlier output as it was.
         outputs = stack.enter_context(Outputs(export, Metrics()))
-        traces = decoder.traces(max_spans, triggers, slower_than)
+        traces = build_traces(decoder.profiles(triggers, slower_than), max_spans)
         if not export.waterfall:
             traces = stack.enter_context(Progress(sys.stderr, "folding")).through(traces, "traces")
         made = 0
-        for thread, trace in islice(traces, count):
-            resource = {**host, **resources.get(thread.pid, {}), "process.pid": thread.pid}
+        for profile, trace in islice(traces, count):
+            pid = profile.call.thread.pid
+            resource = {**host, **resources.get(pid, {}), "process.pid": pid}
             outputs.submit(replace(trace, resource=resource), None)
             made += 1
     if outputs.lost:

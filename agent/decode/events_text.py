@@ -6,7 +6,8 @@ from ...exporters.text import printable
 from ..binaries.files import Files
 from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, RESUMED, CallEvents
 from ..model.snapshot import Snapshot
-from .traces import Decoder
+from ..tree.spans import wait_attributes
+from .decoder import Decoder
 
 _MAX_INDENT = 64
 
@@ -15,19 +16,21 @@ def events_text(snapshot: Snapshot, files: Files) -> str:
     """Times are on the snapshot's clock, as `perf script --ns` shows them."""
     decoder = Decoder.of_files(snapshot, files, snapshot.samples, include_kernel=True)
     lines = []
-    for thread, history in decoder.histories():
+    for profile in decoder.profiles():
+        call, thread = profile.call, profile.call.thread
         lines.append(
             f"# {printable(thread.name)} {thread.pid}/{thread.tid}"
-            f" from {_seconds(history.start)} to {_seconds(history.end)}\n"
+            f" from {_seconds(call.start)} to {_seconds(call.end)}\n"
         )
-        lines += _lines(history.calls)
+        lines += _lines(profile.timeline)
     lines += (f"# {reason}: {count}\n" for reason, count in sorted(decoder.errors.items()))
     return "".join(lines)
 
 
 def _lines(calls: CallEvents) -> Iterator[str]:
     names = [
-        printable(" ".join([frame.name, *map("=".join, frame.details)])) for frame in calls.frames
+        printable(" ".join([frame.name, *map("=".join, wait_attributes(frame.wait).items())]))
+        for frame in calls.frames
     ]
     stack: list[int] = []
     for time, code in zip(calls.events[::2], calls.events[1::2], strict=True):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter, itemgetter
 
-from ...exporters.model import BLOCKED, RUNNABLE
+from ...exporters.attributes import BLOCKED, RUNNABLE
 from ..model.snapshot import Wait
-from .evidence import Evidence, Sighting
-from .paths import Path, shared_prefix
+from .paths import Path
+from .thread_samples import SymbolizedSample, ThreadSamples, inferred_place
 
 _TIME = attrgetter("time")
 
@@ -30,7 +30,7 @@ class Run:
     end: int
     before: Pause | None
     after: Pause | None
-    ticks: list[Sighting] = field(default_factory=list)
+    ticks: list[SymbolizedSample] = field(default_factory=list)
     # Short waits within it that were timed but not recorded: (stack, state, length).
     short_waits: list[tuple[Path, str, int]] = field(default_factory=list)
 
@@ -74,11 +74,11 @@ def _reduced(values: list[int], amount: int, weights: list[int]) -> list[int]:
 
 
 def cut_into_runs(
-    evidence: Evidence, gaps: Sequence[tuple[int, int]], start: int, end: int
+    samples: ThreadSamples, gaps: Sequence[tuple[int, int]], start: int, end: int
 ) -> list[Run]:
     """Runs, some of no length, with exactly one pause between each and the next."""
     runs = [Run(start, end, None, None)]
-    for pause in _pauses(evidence, _merged(gaps), start, end):
+    for pause in _pauses(samples, _merged(gaps), start, end):
         last = runs[-1]
         last.end, last.after = pause.start, pause
         if pause.wait:
@@ -89,9 +89,9 @@ def cut_into_runs(
         runs.append(Run(pause.end, end, pause, None))
     taken = 0
     for run in runs:
-        first = bisect_left(evidence.ticks, run.start, taken, key=_TIME)
-        taken = bisect_right(evidence.ticks, run.end, first, key=_TIME)
-        run.ticks = evidence.ticks[first:taken]
+        first = bisect_left(samples.ticks, run.start, taken, key=_TIME)
+        taken = bisect_right(samples.ticks, run.end, first, key=_TIME)
+        run.ticks = samples.ticks[first:taken]
     return runs
 
 
@@ -125,25 +125,22 @@ def woken(pause: Pause) -> int:
 
 
 def _pauses(
-    evidence: Evidence, gaps: list[tuple[int, int]], start: int, end: int
+    samples: ThreadSamples, gaps: list[tuple[int, int]], start: int, end: int
 ) -> Iterator[Pause]:
     """A wait is known exactly, so it wins over a gap that overlaps it."""
-    for wait, path in evidence.waits:
+    for wait, path in samples.waits:
         pause_start, pause_end = max(wait.start, start), min(wait.end, end)
         if pause_start < pause_end:
             yield from _gaps_within(gaps, start, pause_start)
-            where = _likely_path(wait, evidence.ticks) if path is None else path
+            where = _likely_path(wait, samples.ticks) if path is None else path
             yield Pause(pause_start, pause_end, wait, where)
             start = pause_end
     yield from _gaps_within(gaps, start, end)
 
 
-def _likely_path(wait: Wait, ticks: list[Sighting]) -> Path:
+def _likely_path(wait: Wait, ticks: list[SymbolizedSample]) -> Path:
     """Preemption strikes within the code that was running. A thread may block anywhere."""
-    after = bisect_right(ticks, wait.start, key=_TIME)
-    if wait.woken > wait.start or not 0 < after < len(ticks):
-        return ()
-    return shared_prefix(ticks[after - 1].path, ticks[after].path)
+    return () if wait.woken > wait.start else inferred_place(wait, ticks)
 
 
 def _merged(gaps: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

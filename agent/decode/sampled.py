@@ -8,42 +8,30 @@ from functools import lru_cache
 from operator import attrgetter
 
 from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, CallEvents
-from .evidence import Evidence, Sighting
+from ..model.profile import SelfCounts
 from .paths import FrameIndex, Path, shared_depth
 from .runs import Run
 from .states import UNTRACED_FRAME
+from .thread_samples import SymbolizedSample, ThreadSamples
 from .timeline import Stretch, stretches
-
-# Samples by (position of a call's entering event, or -1 for the root; counter, or None for ticks).
-Credits = dict[tuple[int, str | None], int]
 
 _TIME = attrgetter("time")
 _REMEMBERED_STEPS = 1 << 14
 
 
-def weight(sighting: Sighting) -> int:
-    return 1 if sighting.event is None else sighting.period
-
-
-def between(sightings: list[Sighting], start: int, stop: int) -> list[Sighting]:
-    """Those from `start` up to but not including `stop`."""
-    first = bisect_left(sightings, start, key=_TIME)
-    return sightings[first : bisect_left(sightings, stop, first, key=_TIME)]
-
-
 def sampled_events(
-    runs: list[Run], evidence: Evidence, index: FrameIndex
-) -> tuple[CallEvents, Credits]:
-    """Every sample in `evidence` is credited, but only ticks within the runs claim time.
+    runs: list[Run], samples: ThreadSamples, index: FrameIndex
+) -> tuple[CallEvents, SelfCounts]:
+    """Every sample in `samples` is counted, but only ticks within the runs claim time.
 
     A counter fires where its event is frequent, not where time goes, so a function that only a
     counter saw gets a call of no length.
     """
     strays = []
-    if sum(len(run.ticks) for run in runs) < len(evidence.ticks):
+    if sum(len(run.ticks) for run in runs) < len(samples.ticks):
         timed = {id(tick) for run in runs for tick in run.ticks}
-        strays = [tick for tick in evidence.ticks if id(tick) not in timed]
-    untimed = sorted(evidence.counts + strays, key=_TIME)
+        strays = [tick for tick in samples.ticks if id(tick) not in timed]
+    untimed = sorted(samples.counts + strays, key=_TIME)
     writer = _Writer(index, runs[0].start)
     taken = 0
     for stretch in stretches(runs):
@@ -54,13 +42,13 @@ def sampled_events(
         else:
             writer.add(stretch)
     writer.add_among(Stretch(0, ()), untimed[taken:])
-    return writer.finish(), writer.credits
+    return writer.finish(), writer.counts
 
 
 class _Writer:
     def __init__(self, index: FrameIndex, start: int) -> None:
         self.now = start
-        self.credits: Credits = defaultdict(int)
+        self.counts: SelfCounts = defaultdict(int)
         self._index = index
         self._untraced = index.number(UNTRACED_FRAME)
         # Numbered afresh, so that the work for a thread does not grow with the other threads.
@@ -80,23 +68,23 @@ class _Writer:
         elif stretch.path is not self._open:
             self._move_to(stretch.path)
         if stretch.ticks:
-            self.credits[self._entered[-1], None] += stretch.ticks
+            self.counts[self._entered[-1], None] += stretch.ticks
         self.now += stretch.length
 
-    def add_among(self, stretch: Stretch, untimed: Sequence[Sighting]) -> None:
+    def add_among(self, stretch: Stretch, untimed: Sequence[SymbolizedSample]) -> None:
         """Samples of other stacks go at the stretch's nearer end, so as not to split it."""
-        early: list[Sighting] = []
-        inside: list[Sighting] = []
-        late: list[Sighting] = []
-        for sighting in untimed:
-            if stretch.path[: len(sighting.path)] == sighting.path:
-                inside.append(sighting)
+        early: list[SymbolizedSample] = []
+        inside: list[SymbolizedSample] = []
+        late: list[SymbolizedSample] = []
+        for sample in untimed:
+            if stretch.path[: len(sample.path)] == sample.path:
+                inside.append(sample)
             else:
-                is_early = 2 * (sighting.time - self.now) < stretch.length
-                (early if is_early else late).append(sighting)
+                is_early = 2 * (sample.time - self.now) < stretch.length
+                (early if is_early else late).append(sample)
         self._visit(early)
         self.add(stretch)
-        self._credit(inside)
+        self._count(inside)
         self._visit(late)
 
     def finish(self) -> CallEvents:
@@ -106,17 +94,17 @@ class _Writer:
         events[::2], events[1::2] = self._times, self._codes
         return CallEvents([self._index.frames[number] for number in self._numbers], events)
 
-    def _visit(self, sightings: list[Sighting]) -> None:
-        by_path: dict[Path, list[Sighting]] = {}
-        for sighting in sightings:
-            by_path.setdefault(sighting.path, []).append(sighting)
+    def _visit(self, samples: list[SymbolizedSample]) -> None:
+        by_path: dict[Path, list[SymbolizedSample]] = {}
+        for sample in samples:
+            by_path.setdefault(sample.path, []).append(sample)
         for path, same in by_path.items():
             self._move_to(path)
-            self._credit(same)
+            self._count(same)
 
-    def _credit(self, sightings: list[Sighting]) -> None:
-        for sighting in sightings:
-            self.credits[self._entered[len(sighting.path)], sighting.event] += weight(sighting)
+    def _count(self, samples: list[SymbolizedSample]) -> None:
+        for sample in samples:
+            self.counts[self._entered[len(sample.path)], sample.event] += sample.weight
 
     def _move_to(self, path: Path) -> bool:
         """Whether it entered any call."""

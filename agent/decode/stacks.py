@@ -215,7 +215,7 @@ class StackReader:
         at_frame = walk.stack_pointers.index(above) if above in walk.stack_pointers else None
         if at_frame in returning:
             return at_frame
-        if returning:  # Go has moved the stack, or there are no stack pointers
+        if returning:  # the runtime has moved the stack, or there are no stack pointers
             return returning[-1]
         # Another tracer's uretprobe has replaced the return address, or the walk stopped short.
         named = [depth + 1 for depth, each in enumerate(functions) if self._names_trigger(each[0])]

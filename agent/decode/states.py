@@ -1,18 +1,33 @@
-"""Frames for time that belongs to no function."""
+"""Frames for time that belongs to no function, and the sums of each kind of time."""
 
-from ...exporters.model import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
-from ..model.call_events import Frame
+from array import array
+from collections.abc import Sequence
+
+from ...exporters.attributes import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
+from ..model.call_events import Frame, TimeKind, WaitDetails
+from ..model.profile import Times
 from ..model.snapshot import Wait
+from ..tree import _calls
 
 UNTRACED_FRAME = Frame(UNTRACED)
 DECODE_ERROR_FRAME = Frame(DECODE_ERROR)
 
 
 def blocked_frame(wait: Wait) -> Frame:
-    details = (("tailsnap.wait.syscall", wait.syscall), ("tailsnap.wait.waker", wait.waker))
-    return Frame(BLOCKED, details=tuple(detail for detail in details if detail[1]))
+    return Frame(BLOCKED, wait=WaitDetails(syscall=wait.syscall, waker=wait.waker))
 
 
 def runnable_frame(wait: Wait) -> Frame:
-    details = (("tailsnap.wait.ran_instead", wait.ran_instead),) if wait.ran_instead else ()
-    return Frame(RUNNABLE, details=details)
+    return Frame(RUNNABLE, wait=WaitDetails(ran_instead=wait.ran_instead))
+
+
+def kinds_of(frames: Sequence[Frame]) -> bytes:
+    return bytes(frame.kind for frame in frames)
+
+
+def times_of(events: "array[int]", kinds: bytes, duration: int) -> Times:
+    """Time outside every frame is the call's own, on the CPU."""
+    sums = memoryview(_calls.self_times(events, kinds)).cast("q")
+    blocked, runnable = sums[TimeKind.BLOCKED], sums[TimeKind.RUNNABLE]
+    unknown = sums[TimeKind.UNKNOWN]
+    return Times(duration - blocked - runnable - unknown, blocked, runnable, unknown)

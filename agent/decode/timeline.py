@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from ..model.call_events import Frame
-from .evidence import Sighting
 from .paths import Path, shared_prefix
 from .runs import Pause, Run, woken
 from .states import UNTRACED_FRAME, blocked_frame, runnable_frame
+from .thread_samples import SymbolizedSample
 
 # A tick speaks for the CPU time within this many of its periods. Ticks come late now and then.
 REACH = 3
@@ -81,7 +81,7 @@ def _nearest_ticks(run: Run, hiccup: int) -> Iterator[Stretch]:
         lead = next_lead
 
 
-def _edge_share(interval: int, tick: Sighting) -> int:
+def _edge_share(interval: int, tick: SymbolizedSample) -> int:
     return interval if interval <= REACH * tick.period else tick.period // 2
 
 
@@ -118,12 +118,12 @@ class _Bursts:
 
     def __init__(self, runs: list[Run]) -> None:
         self.period = max((run.ticks[0].period for run in runs if run.ticks), default=BRIEF)
-        self._ticks: dict[tuple[Path, Path], list[Sighting]] = defaultdict(list)
+        self._ticks: dict[tuple[Path, Path], list[SymbolizedSample]] = defaultdict(list)
         for run in runs:
             if self._between_waits(run) and run.ticks and run.on_cpu <= 2 * run.ticks[0].period:
                 self._ticks[_surroundings(run)] += run.ticks
 
-    def tick_like(self, run: Run) -> Sighting | None:
+    def tick_like(self, run: Run) -> SymbolizedSample | None:
         """The nearest from a run between the same two waits."""
         ticks = self._ticks.get(_surroundings(run))
         if not ticks or not self._between_waits(run):

@@ -3,12 +3,42 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from ...exporters.attributes import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
 
 LEAVE = -1
 # Flags in the low bits of an entering event's code.
 ESTIMATED = 1  # its times come from samples
-RESUMED = 2  # not a new call: the frame was already there when the evidence began
+RESUMED = 2  # not a new call: the frame was already there when the recording began
 FLAG_BITS = 2
+
+
+class TimeKind(IntEnum):
+    ON_CPU = 0
+    BLOCKED = 1
+    RUNNABLE = 2
+    UNKNOWN = 3
+
+
+_STATES = {
+    BLOCKED: TimeKind.BLOCKED,
+    RUNNABLE: TimeKind.RUNNABLE,
+    UNTRACED: TimeKind.UNKNOWN,
+    DECODE_ERROR: TimeKind.UNKNOWN,
+}
+
+
+class WaitDetails(NamedTuple):
+    """What is known of a [blocked] or [runnable] frame. Empty where nothing is."""
+
+    syscall: str = ""
+    waker: str = ""
+    ran_instead: str = ""
+
+
+NO_DETAILS = WaitDetails()
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +48,12 @@ class Frame:
     name: str
     file: str = ""
     line: int = 0  # where the function begins
-    details: tuple[tuple[str, str], ...] = ()  # further span attributes
+    wait: WaitDetails = NO_DETAILS
+
+    @property
+    def kind(self) -> TimeKind:
+        """Of the time spent in this frame itself. Only a function's is on the CPU."""
+        return _STATES.get(self.name, TimeKind.ON_CPU)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +66,11 @@ class CallEvents:
 
     frames: Sequence[Frame]
     events: "array[int]"
+
+    def renumbered(self, frames: list[Frame]) -> "array[int]":
+        """Adds its own frames to `frames`, and gives its events in those terms."""
+        events, shift = self.events[:], len(frames) << FLAG_BITS
+        frames += self.frames
+        codes = (code if code == LEAVE else code + shift for code in events[1::2])
+        events[1::2] = array("q", codes)
+        return events

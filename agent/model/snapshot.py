@@ -1,4 +1,4 @@
-"""The evidence for a trace, as plain data, whether it was captured live or read from a file.
+"""What was recorded for a trace, as plain data, whether it was captured live or read from a file.
 
 All times are nanoseconds on the snapshot's own clock.
 """
@@ -125,6 +125,11 @@ class Call:
     function_address: int = 0
 
 
+def thread_call(thread: Thread, start: int, end: int) -> Call:
+    """Stands in for a call where the whole thread is the trace."""
+    return Call("", thread.name or f"thread {thread.tid}", thread, start, end, Outcome.SNAPSHOT)
+
+
 @dataclass(frozen=True, slots=True)
 class PtBuffer:
     """Intel PT bytes, oldest first, of one thread or of one CPU."""
@@ -165,7 +170,7 @@ class PtRecording:
 class Snapshot:
     """With `call`, the samples and waits are that call's alone, in order of time.
 
-    A goroutine's may come from several threads. Without `call`, each thread is a trace.
+    A coroutine's may come from several threads. Without `call`, each thread is a trace.
     """
 
     mode: Mode

@@ -5,10 +5,12 @@ from importlib import import_module
 
 from ..binaries.files import Files
 from ..decode import events_text as text
-from ..decode import traces
 from ..decode.address_space import AddressSpace
 from ..decode.confirmation import is_confirmed
+from ..decode.decoder import Decoder
+from ..model.profile import DecodeResult
 from ..model.snapshot import Snapshot
+from ..tree.traces import build_traces
 
 # The decoder imports these when it meets Intel PT, but a confined worker can open no file.
 for _module in ("splice", "threads", "x86_64_packets"):
@@ -16,8 +18,11 @@ for _module in ("splice", "threads", "x86_64_packets"):
         import_module(f"..decode.pt.{_module}", __package__)
 
 
-def decode(files: Files, snapshot: Snapshot, max_spans: int, kernel: bool) -> traces.Decoded:
-    return traces.decode(snapshot, files, traces.DecodeOptions(max_spans, include_kernel=kernel))
+def decode(files: Files, snapshot: Snapshot, max_spans: int, kernel: bool) -> DecodeResult:
+    decoder = Decoder.of_files(snapshot, files, snapshot.samples, kernel)
+    built = build_traces(decoder.profiles(), max_spans)
+    traces = tuple((trace, profile.summary()) for profile, trace in built)
+    return DecodeResult(traces, dict(decoder.errors))
 
 
 def events_text(files: Files, snapshot: Snapshot) -> str:

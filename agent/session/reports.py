@@ -2,23 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ...exporters.model import Attributes, Trace
+from ...exporters.model import Attributes
 from ...exporters.outputs import Outputs
 from ..capture.tracking import events, steps
 from ..capture.tracking.events import Report
 from ..config.settings import CaptureSettings
-from ..decode.root_span import bare_trace
 from ..errors import TailsnapError
 from ..hardware.choice import Choice
+from ..model.profile import DecodeResult, Summary
 from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
 from ..targets.regions import ProcessFiles
+from ..tree.root_span import bare_trace
 from .calls import Capture
 from .debug_perf import keep_snapshot
 from .ledger import Ledger
@@ -42,12 +43,6 @@ class Collected:
     @property
     def seconds(self) -> int:
         return _SECONDS + (self.capture.size >> 20)
-
-
-@dataclass(frozen=True, slots=True)
-class _Decoded:
-    traces: tuple[Trace, ...]
-    errors: Mapping[str, int]
 
 
 class Reports:
@@ -147,7 +142,7 @@ class Reports:
         files, seconds = collected.files, collected.seconds
         return self._worker.call(job, returns, files, *arguments, seconds=seconds)
 
-    def _decode(self, snapshot: Snapshot, collected: Collected) -> tuple[_Decoded, bool]:
+    def _decode(self, snapshot: Snapshot, collected: Collected) -> tuple[DecodeResult, bool]:
         """Also returns whether it failed."""
         settings = self._settings
         try:
@@ -158,17 +153,19 @@ class Reports:
                     lambda: self._ask("events_text", str, collected, snapshot),
                 )
             limit, kernel = collected.max_spans, settings.include_kernel
-            decoded = self._ask("decode", _Decoded, collected, snapshot, limit, kernel)
+            decoded = self._ask("decode", DecodeResult, collected, snapshot, limit, kernel)
             if snapshot.call and len(decoded.traces) != 1:
                 raise TailsnapError("the decoder gave no trace", reason="worker_failed")
         except TailsnapError as error:
             if not self._giving_up:
                 log.warning("a snapshot could not be decoded: %s", error.cause)
-            return _Decoded((bare_trace(snapshot, error.cause),), {error.reason: 1}), True
+            bare = bare_trace(snapshot, error.cause)
+            summary = Summary(0.0, snapshot.call.counts if snapshot.call else {})
+            return DecodeResult(((bare, summary),), {error.reason: 1}), True
         return decoded, False
 
     def _export(
-        self, report: Report, collected: Collected, decoded: _Decoded, failed: bool
+        self, report: Report, collected: Collected, decoded: DecodeResult, failed: bool
     ) -> None:
         def done(result: str) -> None:
             self._ledger.on(events.Exported(report, result))
@@ -180,15 +177,14 @@ class Reports:
             if isinstance(step, steps.Stop):
                 self.enough.set()
             elif isinstance(step, steps.Export) and step.trigger is not None:
-                self._measure(step.trigger, decoded.traces[0])
+                [(_, summary)] = decoded.traces
+                self._measure(step.trigger, summary)
         trigger = ended.slot.trigger.name if ended else None
-        for trace in decoded.traces:
+        for trace, _ in decoded.traces:
             self._outputs.submit(replace(trace, resource=resource), trigger, done)
 
-    def _measure(self, trigger: str, trace: Trace) -> None:
-        attributes = trace.root.attributes
-        coverage = float(attributes.get("tailsnap.coverage", 0))
-        self._metrics.set(catalogue.CAPTURE_COVERAGE_RATIO, coverage, trigger=trigger)
+    def _measure(self, trigger: str, summary: Summary) -> None:
+        self._metrics.set(catalogue.CAPTURE_COVERAGE_RATIO, summary.coverage, trigger=trigger)
         for counter in self._choice.counters:
-            count = int(attributes.get(f"tailsnap.event.{counter.name}", 0))
+            count = summary.counts.get(counter.name, 0)
             self._metrics.add(catalogue.EVENTS, count, trigger=trigger, event=counter.name)

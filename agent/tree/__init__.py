@@ -1,1 +1,1 @@
-"""From call events to a bounded span tree. Pure."""
+"""From a profile to a trace of bounded size. Pure."""

@@ -2,10 +2,9 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from ...exporters.model import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
-from ..model.call_events import Frame
+from ..model.call_events import NO_DETAILS, Frame, WaitDetails
 from . import _calls
 
 ROOT = 0
@@ -16,32 +15,20 @@ _FIRST_CHILD, _NEXT_SIBLING, _FRAME, _ESTIMATED, _DIFFERING = range(1, 6)
 _START, _LENGTH, _STRETCHES, _CALLS, _GROUP = range(6, 11)
 _PEAK, _SUMS = 13, 14
 
-_KINDS = {BLOCKED: 1, RUNNABLE: 2, UNTRACED: 3, DECODE_ERROR: 3}
-
-
-@dataclass(frozen=True, slots=True)
-class StateTimes:
-    blocked: int
-    runnable: int
-    unknown: int
-
 
 class FrameTable:
     """Frames as numbers, for the loops in C. One serves every trace cut from the same events."""
 
     def __init__(self, frames: Sequence[Frame]) -> None:
         self.frames = frames
-        self.detail_keys = sorted({key for frame in frames for key, _ in frame.details})
+        # A frame's labels are its function and then, if any frame has some, its wait's details.
+        details = len(NO_DETAILS) if any(any(frame.wait) for frame in frames) else 0
+        self.label_count = 1 + details
         self.labels = array("q")
         numbers: dict[object, int] = {}
         for frame in frames:
-            details = dict(frame.details)
-            for label in (frame.name, frame.file, frame.line), *map(details.get, self.detail_keys):
+            for label in (frame.name, frame.file, frame.line), *frame.wait[:details]:
                 self.labels.append(numbers.setdefault(label, len(numbers)))
-        self._kinds = bytes(_KINDS.get(frame.name, 0) for frame in frames)
-
-    def state_times(self, events: "array[int]") -> StateTimes:
-        return StateTimes(*memoryview(_calls.self_times(events, self._kinds)).cast("q")[1:4])
 
 
 class Folded:
@@ -49,18 +36,20 @@ class Folded:
 
     A call that lasts `apart` or longer has a node to itself, and parts its siblings into the
     groups before and after it. Within a group, the calls of one function share a node.
+
+    `counts` has rows of (position of an event, series, amount), in order of position. Each is
+    summed into the innermost call open after that event, or into the root for a position of -1.
     """
 
     def __init__(
         self,
         table: FrameTable,
         events: "array[int]",
-        tallies: "array[int]",
+        counts: "array[int]",
         series_count: int,
         apart: int,
     ) -> None:
-        label_count = 1 + len(table.detail_keys)
-        rows = _calls.fold(events, table.labels, label_count, tallies, series_count, apart)
+        rows = _calls.fold(events, table.labels, table.label_count, counts, series_count, apart)
         cells = memoryview(rows).cast("q")
         width = _SUMS + series_count
         columns = [cells[column::width] for column in range(width)]
@@ -89,13 +78,12 @@ class Folded:
             child = self._next_sibling[child]
 
     def function(self, node: int) -> int:
-        return self._table.labels[self._frame[node] * (1 + len(self._table.detail_keys))]
+        return self._table.labels[self._frame[node] * self._table.label_count]
 
     def frame(self, node: int) -> Frame:
         """With only the details that hold for every stretch."""
         frame = self._table.frames[self._frame[node]]
         if not (differing := self._differing[node]):
             return frame
-        keys = self._table.detail_keys
-        shared = (each for each in frame.details if not differing >> (1 + keys.index(each[0])) & 1)
-        return Frame(frame.name, frame.file, frame.line, tuple(shared))
+        shared = ("" if differing >> bit & 1 else each for bit, each in enumerate(frame.wait, 1))
+        return replace(frame, wait=WaitDetails(*shared))

@@ -2,11 +2,14 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, groupby
 
-from ...exporters.model import BLOCKED, DECODE_ERROR, OTHER, RUNNABLE, UNTRACED, Span
+from ...exporters import attributes as names
+from ...exporters.model import Span
 from ...exporters.text import printable
+from ..model.call_events import TimeKind, WaitDetails
+from ..model.profile import MAX_COUNT, SelfCounts
 from .folding import NEVER_APART, ROOT, Folded, FrameTable
 from .pruning import Selection, select
 
@@ -15,21 +18,11 @@ from .pruning import Selection, select
 _APART_DIVISORS = (10, 3)
 _TOLERANCE = 0.05
 
-_STATES = frozenset((BLOCKED, RUNNABLE, UNTRACED, DECODE_ERROR))
+_WAIT_ATTRIBUTES = WaitDetails(
+    syscall=names.WAIT_SYSCALL, waker=names.WAIT_WAKER, ran_instead=names.WAIT_RAN_INSTEAD
+)
 
 _Values = dict[str, str | bool | int | float]
-
-
-@dataclass(frozen=True, slots=True)
-class Tallies:
-    """Amounts to sum over spans, callees included.
-
-    A row is (position, index into `names`, amount), and rows are in order of position. It counts
-    for the innermost call open after the event at that position, or for the root when that is -1.
-    """
-
-    names: Sequence[str] = ()  # of span attributes
-    rows: Sequence[tuple[int, int, int]] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,19 +37,33 @@ class _Piece:
     below: int | None = None  # the node that an [other] holds
 
 
+def wait_attributes(wait: WaitDetails) -> dict[str, str]:
+    return {key: value for key, value in zip(_WAIT_ATTRIBUTES, wait, strict=True) if value}
+
+
+def count_attribute(counter: str | None) -> str:
+    return names.SAMPLES if counter is None else names.EVENT_PREFIX + printable(counter)
+
+
 def build_spans(
     root: Span,
     table: FrameTable,
     events: "array[int]",
-    tallies: Tallies,
+    counts: SelfCounts,
     max_spans: int,
     epoch_offset: int = 0,
 ) -> tuple[Span, ...]:
     """`root` and the calls under it, depth first. Times move by `epoch_offset`, the root's too."""
     if events and not root.start <= events[0] <= events[-2] <= root.end:
         raise ValueError("events outside the root")
-    tree, selection = _fit(table, events, tallies, root.end - root.start, max_spans)
-    pieces = _Pieces(tree, selection, tallies.names)
+    series: dict[str | None, int] = {}
+    rows = sorted(
+        (position, series.setdefault(counter, len(series)), min(amount, MAX_COUNT))
+        for (position, counter), amount in counts.items()
+    )
+    cells = array("q", chain.from_iterable(rows))
+    tree, selection = _fit(table, events, cells, len(series), root.end - root.start, max_spans)
+    pieces = _Pieces(tree, selection, list(map(count_attribute, series)))
     attributes = {**pieces.sums([ROOT]), **root.attributes}
     top = _Piece(root.name, root.start, root.end - root.start, attributes, ROOT)
     spans: list[Span] = []
@@ -65,18 +72,21 @@ def build_spans(
         piece, start, parent = pending.pop()
         placed = list(_lay_out(pieces.under(piece), piece, start))
         pending += ((child, at, len(spans)) for child, at in reversed(placed))
-        attributes = {**piece.attributes, "tailsnap.duration_ns": piece.length}
+        attributes = {**piece.attributes, names.DURATION: piece.length}
         spans.append(Span(printable(piece.name), start, start + piece.length, parent, attributes))
     return tuple(spans)
 
 
 def _fit(
-    table: FrameTable, events: "array[int]", tallies: Tallies, length: int, max_spans: int
+    table: FrameTable,
+    events: "array[int]",
+    counts: "array[int]",
+    series_count: int,
+    length: int,
+    max_spans: int,
 ) -> tuple[Folded, Selection]:
-    rows = array("q", chain.from_iterable(tallies.rows))
-
     def attempt(apart: int) -> tuple[Folded, Selection]:
-        tree = Folded(table, events, rows, len(tallies.names), apart)
+        tree = Folded(table, events, counts, series_count, apart)
         return tree, select(tree, length, max_spans)
 
     if not max_spans or len(events) // 4 < max_spans:
@@ -107,10 +117,10 @@ def _lay_out(children: list[_Piece], parent: _Piece, start: int) -> Iterator[tup
 
 
 class _Pieces:
-    def __init__(self, tree: Folded, selection: Selection, tally_names: Sequence[str]) -> None:
+    def __init__(self, tree: Folded, selection: Selection, series_names: Sequence[str]) -> None:
         self._tree = tree
         self._selection = selection
-        self._series = list(zip(tally_names, tree.sums, strict=True))
+        self._series = list(zip(series_names, tree.sums, strict=True))
 
     def under(self, piece: _Piece) -> list[_Piece]:
         if piece.below is not None:
@@ -132,32 +142,36 @@ class _Pieces:
 
     def sums(self, nodes: list[int]) -> _Values:
         totals = ((name, sum(sums[node] for node in nodes)) for name, sums in self._series)
-        return {name: min(total, 2**63 - 1) for name, total in totals if total}
+        return {name: min(total, MAX_COUNT) for name, total in totals if total}
 
     def _of_node(self, node: int) -> _Piece:
         tree = self._tree
         frame = tree.frame(node)
-        attributes: _Values = {key: printable(value) for key, value in frame.details}
-        if frame.name not in _STATES:
-            attributes["code.function.name"] = printable(frame.name)
+        attributes: _Values = {}
+        if frame.kind is not TimeKind.ON_CPU:
+            attributes |= {
+                key: printable(each) for key, each in wait_attributes(frame.wait).items()
+            }
+        else:
+            attributes[names.CODE_FUNCTION] = printable(frame.name)
             if frame.file:
-                attributes["code.file.path"] = printable(frame.file)
+                attributes[names.CODE_FILE] = printable(frame.file)
             if frame.line:
-                attributes["code.line.number"] = frame.line
+                attributes[names.CODE_LINE] = frame.line
             if tree.calls[node]:
-                attributes["tailsnap.calls"] = tree.calls[node]
+                attributes[names.CALLS] = tree.calls[node]
         attributes |= self._marks([node])
         return _Piece(frame.name, tree.start[node], tree.length[node], attributes, node)
 
     def _other(self, nodes: list[int], below: int | None = None) -> _Piece:
         length = sum(self._tree.length[node] for node in nodes)
-        attributes = self._marks(nodes) | {"tailsnap.folded": True}
-        return _Piece(OTHER, self._tree.start[nodes[0]], length, attributes, below=below)
+        attributes = self._marks(nodes) | {names.FOLDED: True}
+        return _Piece(names.OTHER, self._tree.start[nodes[0]], length, attributes, below=below)
 
     def _marks(self, nodes: list[int]) -> _Values:
         marks = self.sums(nodes)
         if any(self._tree.estimated[node] for node in nodes):
-            marks["tailsnap.estimated"] = True
+            marks[names.ESTIMATED] = True
         if self._tree.stretches[nodes[0]] > 1:
-            marks["tailsnap.folded"] = True
+            marks[names.FOLDED] = True
         return marks

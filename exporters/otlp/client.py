@@ -14,7 +14,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from ..resource import version
 from .endpoints import GRPC, Endpoint
-from .reply import Reply, Verdict
+from .reply import Reply, ReplyKind
 
 # Their messages repeat ours, and can quote a header or a URL with its token.
 for _library in ("opentelemetry", "urllib3"):
@@ -54,14 +54,14 @@ class Client:
         try:
             request = self._encode(data)
         except Exception:  # the encoders have no public kind of error
-            return Reply(Verdict.REJECTED, "the request could not be encoded")
+            return Reply(ReplyKind.REJECTED, "the request could not be encoded")
         try:
             transport = self._transport or self._connect(self._endpoint, self._user_agent)
         except OSError as error:  # a certificate in the middle of being replaced
-            return Reply(Verdict.UNAVAILABLE, str(error))
+            return Reply(ReplyKind.UNAVAILABLE, str(error))
         self._transport = transport
         reply = transport.send(request)
-        if reply.verdict is Verdict.UNAVAILABLE:
+        if reply.kind is ReplyKind.UNAVAILABLE:
             # Starting afresh looks up the name and reads the certificates again, and escapes
             # gRPC's own wait between connections, which grows to two minutes.
             self.close()

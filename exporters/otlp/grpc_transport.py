@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2_grpc import Me
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from .endpoints import Endpoint
-from .reply import Reply, Verdict, success, throttled
+from .reply import Reply, ReplyKind, success, throttled
 
 _RETRYABLE = {
     grpc.StatusCode.ABORTED,
@@ -60,9 +60,9 @@ def _failure(error: grpc.RpcError) -> Reply:
     if delay is not None and (code in _RETRYABLE or code is grpc.StatusCode.RESOURCE_EXHAUSTED):
         return throttled(message, delay)
     if code in _RETRYABLE:
-        return Reply(Verdict.UNAVAILABLE, message)
+        return Reply(ReplyKind.UNAVAILABLE, message)
     unsupported = code is grpc.StatusCode.UNIMPLEMENTED
-    return Reply(Verdict.UNSUPPORTED if unsupported else Verdict.REJECTED, message)
+    return Reply(ReplyKind.UNSUPPORTED if unsupported else ReplyKind.REJECTED, message)
 
 
 def _retry_delay(trailers: dict[str, bytes]) -> float | None:

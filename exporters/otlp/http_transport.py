@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from .endpoints import Endpoint
-from .reply import Reply, Verdict, success, throttled
+from .reply import Reply, ReplyKind, success, throttled
 
 _RETRYABLE = (429, 502, 503, 504)
 _UNSUPPORTED = (404, 405, 501)
@@ -57,7 +57,7 @@ class HttpTransport:
             ) as response:
                 return self._read(response)
         except OSError as error:
-            return Reply(Verdict.UNAVAILABLE, _root_cause(error))
+            return Reply(ReplyKind.UNAVAILABLE, _root_cause(error))
 
     def close(self) -> None:
         self._session.close()
@@ -72,18 +72,18 @@ class HttpTransport:
         content_type = response.headers.get("Content-Type", "").lower()
         if 200 <= status < 300:
             if "html" in content_type:  # Jaeger's UI answers any path with its front page
-                return Reply(Verdict.REJECTED, "it answers with a web page, not with OTLP")
+                return Reply(ReplyKind.REJECTED, "it answers with a web page, not with OTLP")
             return success(_parse(self._response(), body, content_type))
         message = f"HTTP {status} {response.reason}".strip()
         if detail := _parse(Status(), body, content_type).message:
             message += f": {detail}"
         if status not in _RETRYABLE:
             return Reply(
-                Verdict.UNSUPPORTED if status in _UNSUPPORTED else Verdict.REJECTED, message
+                ReplyKind.UNSUPPORTED if status in _UNSUPPORTED else ReplyKind.REJECTED, message
             )
         delay = _retry_after(response.headers.get("Retry-After", "").strip())
         if delay is None and status != 429:
-            return Reply(Verdict.UNAVAILABLE, message)
+            return Reply(ReplyKind.UNAVAILABLE, message)
         return throttled(message, delay or 0)
 
 

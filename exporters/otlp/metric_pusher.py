@@ -18,7 +18,7 @@ from ..resource import SCOPE, version
 from ..trouble import Trouble
 from .client import Client
 from .endpoints import Endpoint, milliseconds
-from .reply import Verdict
+from .reply import ReplyKind
 
 logger = logging.getLogger(__name__)
 
@@ -75,13 +75,13 @@ class MetricPusher:
             scope = sdk.ScopeMetrics(self._scope, list(_translate(batch)), "")
             data = sdk.MetricsData([sdk.ResourceMetrics(self._resource, [scope], "")])
             reply = self._client.send(data)
-            if reply.verdict is Verdict.UNSUPPORTED:
+            if reply.kind is ReplyKind.UNSUPPORTED:
                 # Jaeger and Tempo take traces only, and there is nothing wrong with that.
                 logger.debug("%s takes no metrics", self._endpoint.name)
                 return
-            if reply.verdict is not Verdict.ACCEPTED:
+            if reply.kind is not ReplyKind.ACCEPTED:
                 message = f"{self._endpoint.redact(reply.message)}; metrics were not all sent"
-                self._trouble.report(reply.verdict, message)
+                self._trouble.report(reply.kind, message)
                 self._not_before = time.monotonic() + reply.delay
             if reply.retry:
                 return

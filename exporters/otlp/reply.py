@@ -7,7 +7,7 @@ from typing import Any
 _LONGEST_DELAY = 600.0
 
 
-class Verdict(StrEnum):
+class ReplyKind(StrEnum):
     ACCEPTED = "accepted"
     PARTIAL = "partial_success"  # never retried, as the rest was taken
     REJECTED = "rejected"
@@ -18,24 +18,24 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    verdict: Verdict
+    kind: ReplyKind
     message: str = ""  # not yet fit for a log
     rejected: int = 0
     delay: float = 0  # how long the receiver asked us to wait
 
     @property
     def retry(self) -> bool:
-        return self.verdict in (Verdict.THROTTLED, Verdict.UNAVAILABLE)
+        return self.kind in (ReplyKind.THROTTLED, ReplyKind.UNAVAILABLE)
 
 
 def success(response: Any) -> Reply:
     """Reads an ExportTraceServiceResponse or an ExportMetricsServiceResponse."""
     partial = response.partial_success
     rejected = getattr(partial, "rejected_spans", 0) or getattr(partial, "rejected_data_points", 0)
-    verdict = Verdict.PARTIAL if rejected > 0 else Verdict.ACCEPTED
-    return Reply(verdict, partial.error_message, max(rejected, 0))
+    kind = ReplyKind.PARTIAL if rejected > 0 else ReplyKind.ACCEPTED
+    return Reply(kind, partial.error_message, max(rejected, 0))
 
 
 def throttled(message: str, seconds: float) -> Reply:
     # A wrong clock or a stray digit must not stop the export for days.
-    return Reply(Verdict.THROTTLED, message, delay=min(max(seconds, 0), _LONGEST_DELAY))
+    return Reply(ReplyKind.THROTTLED, message, delay=min(max(seconds, 0), _LONGEST_DELAY))

@@ -22,7 +22,7 @@ from ..spool import Spool
 from ..trouble import Trouble
 from .client import Client
 from .endpoints import Endpoint
-from .reply import Reply, Verdict
+from .reply import Reply, ReplyKind
 
 FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 8.0
@@ -31,8 +31,6 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 class SpanSender:
     """A request never mixes traces, so that a partial success has one trace to blame."""
-
-    lane: Lane
 
     def __init__(self, endpoint: Endpoint, spool: Spool | None, metrics: Metrics) -> None:
         self._endpoint = endpoint
@@ -43,7 +41,12 @@ class SpanSender:
         self._asked: float | None = None  # when the request now under way began
         self._hurried = threading.Event()
         self._closed = threading.Event()
-        reasons = (Verdict.UNAVAILABLE, Verdict.THROTTLED, Verdict.REJECTED, Verdict.PARTIAL)
+        reasons = (
+            ReplyKind.UNAVAILABLE,
+            ReplyKind.THROTTLED,
+            ReplyKind.REJECTED,
+            ReplyKind.PARTIAL,
+        )
         name = f"the OTLP receiver {endpoint.name} ({endpoint.protocol})"
         self.trouble = Trouble(metrics, "otlp", name, *reasons)
         metrics.add(EXPORT_REJECTED_SPANS, 0)
@@ -54,7 +57,7 @@ class SpanSender:
     def __exit__(self, *_: object) -> None:
         asked = self._asked
         if asked is not None and (waited := time.monotonic() - asked) > 1:
-            self.trouble.report(Verdict.UNAVAILABLE, f"no answer after {waited:.0f} s; giving up")
+            self.trouble.report(ReplyKind.UNAVAILABLE, f"no answer after {waited:.0f} s; giving up")
         self._closed.set()
         self._hurried.set()
         self._client.close()
@@ -63,7 +66,7 @@ class SpanSender:
         """The run is ending: the receiver may be back, so do not sit out a long backoff."""
         self._hurried.set()
 
-    def deliver(self, job: Job) -> None:
+    def deliver(self, job: Job, lane: Lane) -> None:
         spool = self._spool
         envelope = spool.read(job.spooled) if spool and job.spooled else unpack(job.payload)
         if envelope is None:
@@ -71,18 +74,18 @@ class SpanSender:
             return
         rejected = 0
         for indices in envelope.requests():
-            reply = self._send(_Spans(envelope, indices, self._scope))
+            reply = self._send(_Spans(envelope, indices, self._scope), lane)
             if reply is None:
                 return  # the lane has given the job its outcome, and the spool still has it
             rejected += self._count_rejected(reply, len(indices))
-            self.lane.note_progress()
+            lane.note_progress()
         if spool and job.spooled:
             spool.remove(job.spooled)
         self._metrics.add(EXPORT_REJECTED_SPANS, rejected)
         everything = len(envelope.trace.spans)
         job.finish(DELIVERED if not rejected else PARTIAL if rejected < everything else FAILED)
 
-    def _send(self, spans: "_Spans") -> Reply | None:
+    def _send(self, spans: "_Spans", lane: Lane) -> Reply | None:
         """The receiver's final answer, or None when the run ends first."""
         backoff = FIRST_BACKOFF
         while not self._closed.is_set():
@@ -93,7 +96,7 @@ class SpanSender:
                 self._asked = None
             if self._closed.is_set():
                 break
-            self.lane.set_stuck(reply.verdict is Verdict.UNAVAILABLE)
+            lane.set_stuck(reply.kind is ReplyKind.UNAVAILABLE)
             if not reply.retry:
                 return reply
             self._report(reply, "will keep trying")
@@ -109,21 +112,21 @@ class SpanSender:
         return None
 
     def _count_rejected(self, reply: Reply, sent: int) -> int:
-        if reply.verdict is Verdict.ACCEPTED:
+        if reply.kind is ReplyKind.ACCEPTED:
             if reply.message:
                 self._report(reply, "took the spans with a warning", "warning")
             else:
                 self.trouble.over()
             return 0
         rejected = min(reply.rejected, sent) or sent
-        advice = "; check the endpoint and protocol" * (reply.verdict is Verdict.UNSUPPORTED)
-        reason = Verdict.PARTIAL if reply.rejected else Verdict.REJECTED
+        advice = "; check the endpoint and protocol" * (reply.kind is ReplyKind.UNSUPPORTED)
+        reason = ReplyKind.PARTIAL if reply.rejected else ReplyKind.REJECTED
         self._report(reply, f"refused {rejected} of {sent} spans{advice}", reason)
         return rejected
 
     def _report(self, reply: Reply, consequence: str, reason: str = "") -> None:
         message = self._endpoint.redact(reply.message) or "no reason given"
-        self.trouble.report(reason or reply.verdict, f"{message}; {consequence}")
+        self.trouble.report(reason or reply.kind, f"{message}; {consequence}")
 
 
 class _OneResource(Resource):

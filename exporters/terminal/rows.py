@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ..model import BLOCKED, DECODE_ERROR, OTHER, RUNNABLE, UNTRACED, Span, Trace
+from .. import attributes as names
+from ..model import Span, Trace
 from ..pacing import paced
 
-EVENT = "tailsnap.event."
 MAX_ROWS = 40  # functions; the rows that sum up the rest come on top
 MAX_DEPTH = 100  # the drawing recurses
 _MIN_ROWS = 12  # the longest are shown however small, or a flat profile would show nothing
@@ -38,15 +38,20 @@ class Row:
 
     @property
     def folded(self) -> bool:
-        return not self.smaller and self.name != OTHER and bool(self.total("tailsnap.folded"))
+        return not self.smaller and self.name != names.OTHER and bool(self.total(names.FOLDED))
 
     @property
     def is_state(self) -> bool:
-        return self.name in (BLOCKED, RUNNABLE, UNTRACED, DECODE_ERROR)
+        return self.name in (names.BLOCKED, names.RUNNABLE, names.UNTRACED, names.DECODE_ERROR)
 
     def events(self) -> list[str]:
         """The attributes that hold counters."""
-        keys = (key for span in self.spans for key in span.attributes if key.startswith(EVENT))
+        keys = (
+            key
+            for span in self.spans
+            for key in span.attributes
+            if key.startswith(names.EVENT_PREFIX)
+        )
         return list(dict.fromkeys(keys))
 
     def walk(self) -> Iterator["Row"]:
@@ -83,7 +88,7 @@ def _merge(trace: Trace) -> Row:
     merged: dict[tuple[int, str, object], Row] = {}
     for span in paced(trace.spans):
         parent = rows[span.parent] if rows else None
-        key = id(parent), span.name, span.attributes.get("tailsnap.wait.syscall")
+        key = id(parent), span.name, span.attributes.get(names.WAIT_SYSCALL)
         if key not in merged:
             merged[key] = Row(span.name)
             if parent:

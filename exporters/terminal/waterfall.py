@@ -6,20 +6,26 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from ..model import BLOCKED, DECODE_ERROR, OTHER, RUNNABLE, UNTRACED, Trace
+from .. import attributes as names
+from ..model import Trace
 from ..pacing import paced
 from . import words
 from .rows import Row, summarize
 from .screen import Screen
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE = "1", "2", "31", "32", "33", "36"
-_STATE_STYLES = {"on_cpu": _GREEN, "blocked": _BLUE, "runnable": _YELLOW, "unknown": _DIM}
+_STATE_STYLES = {
+    names.TIME_ON_CPU: _GREEN,
+    names.TIME_BLOCKED: _BLUE,
+    names.TIME_RUNNABLE: _YELLOW,
+    names.TIME_UNKNOWN: _DIM,
+}
 _BARS = {
-    BLOCKED: ("░", _BLUE),
-    RUNNABLE: ("▒", _YELLOW),
-    UNTRACED: ("·", _DIM),
-    DECODE_ERROR: ("·", _RED),
-    OTHER: ("·", _DIM),
+    names.BLOCKED: ("░", _BLUE),
+    names.RUNNABLE: ("▒", _YELLOW),
+    names.UNTRACED: ("·", _DIM),
+    names.DECODE_ERROR: ("·", _RED),
+    names.OTHER: ("·", _DIM),
 }
 _GAP = "  "
 _DURATION_WIDTH = len("~20.1 ms")
@@ -45,8 +51,8 @@ def draw(trace: Trace, screen: Screen, trace_id: str = "") -> str:
 
 def _head(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
     # The root's ends come from probes, even when what is inside them comes from samples.
-    exact = trace.root.attributes.get("tailsnap.outcome", "snapshot") != "snapshot"
-    rough = root.total("tailsnap.end_estimated") or (not exact and words.is_estimated(root))
+    exact = trace.root.attributes.get(names.OUTCOME, "snapshot") != "snapshot"
+    rough = root.total(names.END_ESTIMATED) or (not exact and words.is_estimated(root))
     length = "~" * bool(rough) + words.duration(root.duration)
     name = screen.cut_name(root.name, screen.width - _DURATION_WIDTH - len(_GAP))
     title = [(name, _BOLD), (length, _BOLD), (words.threshold(trace), _DIM)]
@@ -105,7 +111,7 @@ def _body(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
 
 def _foot(trace: Trace, root: Row, trace_id: str) -> Iterator[str]:
     if any(words.is_estimated(row) for row in root.walk() if row is not root):
-        samples = root.total("tailsnap.samples")
+        samples = root.total(names.SAMPLES)
         plural = "s" * (samples != 1)
         yield f"~ estimated from {samples:,} sample{plural}" if samples else "~ estimated"
     if any(row.folded and not row.is_state for row in root.walk()):
@@ -156,7 +162,7 @@ def _lines(parent: Row, trunk: str, step: int, chains: bool, top: bool = True) -
 
 
 def _bar(trace: Trace, row: Row, width: int, screen: Screen) -> str:
-    glyph, style = _BARS.get(OTHER if row.smaller else row.name, ("█", _GREEN))
+    glyph, style = _BARS.get(names.OTHER if row.smaller else row.name, ("█", _GREEN))
     if row.folded and not row.is_state:
         glyph = "▓"
     cell = max(1, trace.root.end - trace.root.start) / width

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator
 
-from ..envelope import INVALID_TRACEPARENT
+from .. import attributes as names
 from ..model import Trace
-from .rows import EVENT, Row
+from .rows import Row
 
 LOW_COVERAGE = 0.9
 _UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"), (1, "ns"))
@@ -14,8 +14,17 @@ _OUTCOMES = {
     "exited": "the thread exited in mid-call",
     "still_running": "still running",
 }
-_TIMES = {"on_cpu": "on CPU", "blocked": "blocked", "runnable": "runnable", "unknown": "unknown"}
-_WAITS = {"syscall": "in", "waker": "woken by", "ran_instead": "waiting behind"}
+_TIMES = {
+    names.TIME_ON_CPU: "on CPU",
+    names.TIME_BLOCKED: "blocked",
+    names.TIME_RUNNABLE: "runnable",
+    names.TIME_UNKNOWN: "unknown",
+}
+_WAITS = {
+    names.WAIT_SYSCALL: "in",
+    names.WAIT_WAKER: "woken by",
+    names.WAIT_RAN_INSTEAD: "waiting behind",
+}
 
 
 def duration(nanoseconds: int) -> str:
@@ -26,74 +35,74 @@ def duration(nanoseconds: int) -> str:
 
 
 def threshold(trace: Trace) -> str:
-    limit = trace.root.attributes.get("tailsnap.threshold_ns")
+    limit = trace.root.attributes.get(names.THRESHOLD)
     if isinstance(limit, int) and limit:
         scale, unit = _unit(limit)
         return f"(slower than {limit / scale:g} {unit})"
-    return "(snapshot)" if trace.root.attributes.get("tailsnap.outcome") == "snapshot" else ""
+    return "(snapshot)" if trace.root.attributes.get(names.OUTCOME) == "snapshot" else ""
 
 
 def process(trace: Trace) -> str:
     resource, attributes = trace.resource, trace.root.attributes
     name = resource.get("process.executable.name") or resource.get("service.name", "")
-    pid, tid = resource.get("process.pid"), attributes.get("thread.id")
+    pid, tid = resource.get("process.pid"), attributes.get(names.THREAD_ID)
     if name == "unknown_service":
         words = [f"pid {pid}" if pid else ""]
     else:
         words = [f"{name}[{pid}]" if pid else str(name)]
     if tid and tid != pid and trace.root.name != f"thread {tid}":
-        thread = attributes.get("thread.name", name)
+        thread = attributes.get(names.THREAD_NAME, name)
         words.append(f"thread {tid}" if thread == name else f"thread {thread}[{tid}]")
     return " ".join(filter(None, words))
 
 
 def times(trace: Trace) -> Iterator[tuple[str, str]]:
-    """Each state that the call was in, and for how long in the unit of the call's length."""
+    """The attribute of each state that the call was in, and its time in the call's unit."""
     scale, _ = _unit(trace.root.end - trace.root.start)
     decimals = len(duration(trace.root.end - trace.root.start).split()[0].partition(".")[2])
     for state, label in _TIMES.items():
-        spent = trace.root.attributes.get(f"tailsnap.time.{state}_ns")
+        spent = trace.root.attributes.get(state)
         if isinstance(spent, int) and round(spent / scale, decimals):
             yield state, f"{label} {spent / scale:.{decimals}f}"
 
 
 def cautions(trace: Trace) -> Iterator[str]:
     attributes = trace.root.attributes
-    outcome = _OUTCOMES.get(str(attributes.get("tailsnap.outcome")))
-    problem = attributes.get("tailsnap.decode_error")
+    outcome = _OUTCOMES.get(str(attributes.get(names.OUTCOME)))
+    problem = attributes.get(names.DECODE_PROBLEM)
     if outcome or (trace.error and not problem):
         yield outcome or trace.error
-    coverage = attributes.get("tailsnap.coverage")
+    coverage = attributes.get(names.COVERAGE)
     if problem:
         yield f"not decoded: {problem}"
     elif isinstance(coverage, int | float) and 0 <= coverage < LOW_COVERAGE:
         percent = int(coverage * 100 + 1e-9)
         share = f"only {percent}%" if percent else "under 1%" if coverage else "none"
         yield f"the evidence covers {share} of this call"
-    if INVALID_TRACEPARENT in attributes:
-        yield f'ignored the invalid traceparent "{attributes[INVALID_TRACEPARENT]}"'
+    if names.INVALID_TRACEPARENT in attributes:
+        yield f'ignored the invalid traceparent "{attributes[names.INVALID_TRACEPARENT]}"'
 
 
 def arguments(trace: Trace) -> Iterator[str]:
     for key, value in trace.root.attributes.items():
-        if not key.startswith(("tailsnap.", "code.", "thread.")):
+        if not key.startswith(names.NAMESPACES):
             yield f'{key}="{value}"' if isinstance(value, str) else f"{key}={value}"
 
 
 def is_estimated(row: Row) -> bool:
-    return bool(row.total("tailsnap.estimated") or row.total("tailsnap.end_estimated"))
+    return bool(row.total(names.ESTIMATED) or row.total(names.END_ESTIMATED))
 
 
 def notes(row: Row) -> Iterator[str]:
     if not (row.smaller or row.skipped):
         for key, label in _WAITS.items():
-            if who := _longest(row, f"tailsnap.wait.{key}"):
+            if who := _longest(row, key):
                 yield f"{label} {who}"
         # Samples cannot tell one long call from many short ones, so only PT's count is "calls".
-        counted = all("tailsnap.calls" in span.attributes for span in row.spans)
-        if counted and (calls := row.total("tailsnap.calls")) > 1:
+        counted = all(names.CALLS in span.attributes for span in row.spans)
+        if counted and (calls := row.total(names.CALLS)) > 1:
             yield f"{calls:,} calls"
-        elif len(row.spans) > 1 and not row.total("tailsnap.folded"):
+        elif len(row.spans) > 1 and not row.total(names.FOLDED):
             yield f"{len(row.spans):,} stretches"
         if row.folded and row.is_state:  # its bar has to show the state
             yield "folded"
@@ -103,7 +112,7 @@ def notes(row: Row) -> Iterator[str]:
 def counters(row: Row) -> Iterator[str]:
     for key in row.events():
         if total := row.total(key):
-            yield f"{_count(total)} {key.removeprefix(EVENT)}"
+            yield f"{_count(total)} {key.removeprefix(names.EVENT_PREFIX)}"
 
 
 def clock(trace: Trace) -> str:

@@ -14,9 +14,9 @@ from support.fuzzing import fuzz
 with atheris.instrument_imports(include=["tailsnap"]):
     from support.stored_snapshots import VERSION_1, read, with_last_section, written
     from tailsnap.agent.binaries.local_files import LocalFiles
-    from tailsnap.agent.decode.traces import DecodeOptions, decode
     from tailsnap.agent.errors import InputError
     from tailsnap.agent.model.snapshot import CallgraphMode, Mode
+    from tailsnap.agent.sandbox.decoding import decode
 
 SAMPLED = replace(VERSION_1, mode=Mode.SAMPLING, pt=None)
 BASES = [
@@ -53,7 +53,7 @@ def damaged(data):
 
 def try_input(data):
     with contextlib.suppress(InputError):
-        decode(read(damaged(data)).snapshot, files, DecodeOptions(include_kernel=True))
+        decode(files, read(damaged(data)).snapshot, max_spans=200, kernel=True)
 
 
 with tempfile.TemporaryDirectory() as empty, LocalFiles(Path(empty)) as files:

@@ -6,21 +6,21 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["tailsnap"]):
-    from tailsnap.agent.model.call_events import LEAVE, Frame
+    from tailsnap.agent.model.call_events import LEAVE, Frame, WaitDetails
     from tailsnap.agent.tree import _calls
     from tailsnap.agent.tree.folding import FrameTable
-    from tailsnap.agent.tree.spans import Tallies, build_spans
+    from tailsnap.agent.tree.spans import build_spans
 
 from support.fuzzing import fuzz
 from support.span_trees import check_rules
 from tailsnap.exporters.model import Span
 
-WAITS = [Frame("wait", details=(("a", str(n % 2)), ("b", str(n // 2)))) for n in range(4)]
+WAITS = [Frame("[blocked]", wait=WaitDetails(str(n % 2), str(n // 2))) for n in range(4)]
 TABLE = FrameTable([*WAITS, *map(Frame, "abcd")])
 
 
 def sound_events(data):
-    events, rows, now, depth = array("q"), [], 0, 0
+    events, counts, now, depth = array("q"), {}, 0, 0
     for action, delay in zip(data[1::2], data[2::2], strict=False):
         if action & 0x80 and depth:
             events.extend((now, LEAVE))
@@ -29,11 +29,11 @@ def sound_events(data):
             events.extend((now, action & 0x1F))
             depth += 1
         if action & 0x40:
-            rows.append((len(events) // 2 - 1, delay % 2, delay << (delay % 56)))
+            counts[len(events) // 2 - 1, "xy"[delay % 2]] = delay << (delay % 56)
         now += (delay & 7) << (delay >> 3)
     events.extend((now, LEAVE) * depth)
     root, max_spans = Span("root", 0, now, -1), data[0] >> 1
-    check_rules(build_spans(root, TABLE, events, Tallies("xy", rows), max_spans), max_spans)
+    check_rules(build_spans(root, TABLE, events, counts, max_spans), max_spans)
 
 
 def any_integers(data):

@@ -2,7 +2,7 @@
 
 from support.span_trees import check_rules
 from tailsnap.agent.decode.address_space import Unwound
-from tailsnap.agent.decode.traces import Decoder
+from tailsnap.agent.decode.decoder import Decoder
 from tailsnap.agent.model.call_events import Frame
 from tailsnap.agent.model.snapshot import (
     Call,
@@ -15,6 +15,7 @@ from tailsnap.agent.model.snapshot import (
     Thread,
     Wait,
 )
+from tailsnap.agent.tree.traces import build_traces
 
 US, MS = 1000, 1_000_000
 THREAD = Thread(7, 8, "worker")
@@ -96,7 +97,8 @@ def decoder_of(the_call, samples=(), waits=(), symbols=None, kernel=False, exact
 
 
 def traces_of(decoder, max_spans=200, triggers=(), slower_than=None):
-    traces = [trace for _, trace in decoder.traces(max_spans, triggers, slower_than)]
+    profiles = decoder.profiles(triggers, slower_than)
+    traces = [trace for _, trace in build_traces(profiles, max_spans)]
     for trace in traces:
         check_rules(trace.spans, max_spans)
         assert min(times(trace)) >= 0

@@ -54,7 +54,7 @@ static bool unwind(struct tracker *tracker, const struct branch *branch, bool ex
 	return found >= 0;
 }
 
-/* Goroutines all park at the same address, so no earlier frame can be told to be the new stack's. */
+/* Coroutines all park at the same address, so no earlier frame can be told to be the new stack's. */
 static void switch_stacks(struct tracker *tracker, const struct branch *branch)
 {
 	end_stretch(tracker);

@@ -90,7 +90,8 @@ def splice(call: Call, exact: CallEvents, sampled: Callable[[int], CallEvents]) 
     frames, events, kept, around = exact.frames, array("q"), 0, 0
     if start > call.start:
         earlier = sampled(start)
-        frames, events = _renumbered(earlier, frames)
+        frames = list(frames)
+        events = earlier.renumbered(frames)
         before = [_frame(earlier, at).name for at in _open_at_end(earlier, start)]
         after = [_frame(exact, at).name for at in inner]
         if root is None and call.return_address and after and after[0] in before:
@@ -137,7 +138,7 @@ class _Thread:
         wanted = bytes(names_function("gogo", frame.name) for frame in self._calls.frames)
         if call.outcome == Outcome.SNAPSHOT or not any(wanted):
             return start
-        # Before the last switch the thread ran other goroutines. Unless the call's end was seen
+        # Before the last switch the thread ran other coroutines. Unless the call's end was seen
         # on this thread, it may have done so afterwards too.
         left = memoryview(_calls.outermost(self._calls.events, wanted, -1)).cast("q")[1::2]
         count = bisect_left(left, call.end, key=self.times.__getitem__)
@@ -181,10 +182,3 @@ def _open_at_end(calls: CallEvents, end: int) -> list[int]:
     while position and calls.events[2 * position - 2 : 2 * position] == array("q", (end, LEAVE)):
         position -= 1
     return _Thread(calls).stack(position)
-
-
-def _renumbered(calls: CallEvents, frames: Sequence[Frame]) -> tuple[list[Frame], "array[int]"]:
-    """`frames` with those of `calls` added, and the events of `calls` in those terms."""
-    events, shift = calls.events[:], len(frames) << FLAG_BITS
-    events[1::2] = array("q", (code if code == LEAVE else code + shift for code in events[1::2]))
-    return [*frames, *calls.frames], events

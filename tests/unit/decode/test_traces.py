@@ -16,9 +16,9 @@ from support.span_trees import Calls, outline, totals
 from tailsnap.agent.binaries.local_files import LocalFiles
 from tailsnap.agent.decode.events_text import events_text
 from tailsnap.agent.decode.pt.threads import PtThreads
-from tailsnap.agent.decode.root_span import bare_trace
 from tailsnap.agent.model.call_events import RESUMED
 from tailsnap.agent.model.snapshot import CallgraphMode, Mode, Outcome, Snapshot
+from tailsnap.agent.tree.root_span import bare_trace
 
 PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 

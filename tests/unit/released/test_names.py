@@ -22,12 +22,12 @@ from tailsnap.agent.cli.magic_trace import translate_arguments
 from tailsnap.agent.cli.main import COMMANDS, tailsnap
 from tailsnap.agent.cli.options import trace_options
 from tailsnap.agent.config.argument import parse_argument
-from tailsnap.agent.decode.root_span import bare_trace
 from tailsnap.agent.targets.cgroup import parse_cgroups
 from tailsnap.agent.targets.node import node_resource
 from tailsnap.agent.targets.pod import Pods
 from tailsnap.agent.targets.pod_object import PodObject
 from tailsnap.agent.targets.resource import process_resource
+from tailsnap.agent.tree.root_span import bare_trace
 from tailsnap.agent.triggers.arguments import argument_values
 from tailsnap.exporters.health import HealthServer
 from tailsnap.exporters.metrics import CATALOGUE, Metrics

@@ -1,15 +1,17 @@
+import re
 from array import array
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.span_trees import Calls, check_rules, outline, paths, totals
-from tailsnap.agent.model.call_events import ESTIMATED, LEAVE, RESUMED, Frame
+from tailsnap.agent.model.call_events import ESTIMATED, LEAVE, RESUMED, Frame, WaitDetails
 from tailsnap.agent.tree import _calls
 from tailsnap.agent.tree.folding import FrameTable
-from tailsnap.agent.tree.spans import Tallies, build_spans
+from tailsnap.agent.tree.spans import build_spans
 from tailsnap.exporters.model import Span
 
 seeded = settings(
@@ -21,17 +23,21 @@ seeded = settings(
 )
 
 
-def spans_of(calls, max_spans=200, tallies=None, epoch_offset=0):
+def spans_of(calls, max_spans=200, counts=None, epoch_offset=0):
     events = calls.done()
     root = Span("root", calls.start, calls.now, -1)
     table = FrameTable(events.frames)
-    spans = build_spans(root, table, events.events, tallies or Tallies(), max_spans, epoch_offset)
+    spans = build_spans(root, table, events.events, counts or {}, max_spans, epoch_offset)
     check_rules(spans, max_spans)
-    return spans
+    return [replace(span, attributes=short_names(span.attributes)) for span in spans]
+
+
+def short_names(attributes):
+    return {re.sub(r"^tailsnap\.(event|wait)\.", "", key): each for key, each in attributes.items()}
 
 
 def wait(syscall, waker):
-    return Frame("[blocked]", details=(("syscall", syscall), ("waker", waker)))
+    return Frame("[blocked]", wait=WaitDetails(syscall, waker))
 
 
 steps = st.lists(
@@ -46,8 +52,8 @@ steps = st.lists(
 
 
 def play(program):
-    """The calls and their tallies, with the truth: each call's (path, start, end), and sums."""
-    calls, rows, truth, stack, counted = Calls(100), [], [], [], Counter()
+    """The calls and their counts, with the truth: each call's (path, start, end), and sums."""
+    calls, counts, truth, stack, counted = Calls(100), Counter(), [], [], Counter()
     for name, length, flags, amount in [*program, *[(None, 0, 0, 0)] * len(program)]:
         if name:
             stack.append(len(truth))
@@ -58,17 +64,17 @@ def play(program):
             calls.leave()
         calls.run(length)
         if amount:
-            rows.append((len(calls.events) // 2 - 1, 0, amount))
+            counts[len(calls.events) // 2 - 1, "n"] += amount
             for path in ["", *(truth[index][0] for index in stack)]:
                 counted[path] += amount
-    return calls, Tallies(["n"], rows), [tuple(each) for each in truth], dict(counted)
+    return calls, counts, [tuple(each) for each in truth], dict(counted)
 
 
 @seeded
 @given(steps, st.sampled_from([0, 121]))
 def test_within_the_limit_every_call_is_a_span_at_its_true_time(program, max_spans):
-    calls, tallies, truth, counted = play(program)
-    spans = spans_of(calls, max_spans, tallies)
+    calls, counts, truth, counted = play(program)
+    spans = spans_of(calls, max_spans, counts)
     assert outline(spans) == truth
     assert totals(spans, "n") == counted
     assert not any("tailsnap.folded" in span.attributes for span in spans)
@@ -77,8 +83,8 @@ def test_within_the_limit_every_call_is_a_span_at_its_true_time(program, max_spa
 @seeded
 @given(steps, st.integers(1, 40))
 def test_folding_keeps_the_rules_and_loses_no_time_or_count(program, max_spans):
-    calls, tallies, truth, counted = play(program)
-    spans = spans_of(calls, max_spans, tallies)
+    calls, counts, truth, counted = play(program)
+    spans = spans_of(calls, max_spans, counts)
     true_time = Counter()
     for path, start, end in truth:
         true_time[path] += end - start
@@ -158,7 +164,7 @@ def test_a_short_function_with_most_of_a_counter_survives_folding():
     calls = Calls().call("touch", 0)
     for index in range(500):
         calls.call(f"f{index}", 10)
-    spans = spans_of(calls, 10, Tallies(["faults"], [(0, 0, 900), (2, 0, 100)]))
+    spans = spans_of(calls, 10, {(0, "faults"): 900, (2, "faults"): 100})
     assert totals(spans, "faults") == {"": 1000, "touch": 900, "f0": 100}
 
 

@@ -1,31 +1,29 @@
-"""Credits samples to the calls that Intel PT saw."""
+"""Attributes samples to the calls that Intel PT saw."""
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..model.call_events import FLAG_BITS, CallEvents, Frame
+from ..model.profile import SelfCounts
 from ..tree import _calls
-from .evidence import Sighting
-from .sampled import Credits, weight
+from .thread_samples import ThreadSamples
 
 # A sample arrives a little after its cause, and PT's clock advances in steps. So the function
 # that a sample names is looked for among this many events on each side of its time.
 _WINDOW = 64
 
 
-def exact_credits(
-    calls: CallEvents, sightings: Iterable[Sighting], frames: Sequence[Frame]
-) -> Credits:
-    """`frames` are those of the sightings' paths."""
-    credits: Credits = Counter()
+def exact_counts(calls: CallEvents, samples: ThreadSamples, frames: Sequence[Frame]) -> SelfCounts:
+    """`frames` are those of the samples' paths."""
+    counts: SelfCounts = Counter()
     owners: Sequence[int] = ()
     times, codes = (memoryview(calls.events)[column::2] for column in (0, 1))
-    for sighting in sightings:
+    for sample in samples.ticks + samples.counts:
         owners = owners or memoryview(_calls.owners(calls.events)).cast("q")
-        at = bisect_right(times, sighting.time) - 1
+        at = bisect_right(times, sample.time) - 1
         # PT knows no inlined functions, and may not follow the kernel.
-        names = [frames[number].name for number in reversed(sighting.path)]
+        names = [frames[number].name for number in reversed(sample.path)]
         nearest: dict[str, int] = {}
         for position in _outwards(at, len(times)):
             if (owner := owners[position]) >= 0:
@@ -35,8 +33,8 @@ def exact_credits(
                     break
         running = owners[at] if at >= 0 else -1
         owner = next((nearest[name] for name in names if name in nearest), running)
-        credits[owner, sighting.event] += weight(sighting)
-    return credits
+        counts[owner, sample.event] += sample.weight
+    return counts
 
 
 def _outwards(middle: int, count: int) -> Iterable[int]:

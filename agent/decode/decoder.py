@@ -1,0 +1,115 @@
+"""From a snapshot to profiles."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Self
+
+from ..binaries.files import Files
+from ..model.call_events import CallEvents
+from ..model.profile import Profile
+from ..model.snapshot import Call, Region, Sample, Snapshot, Thread
+from .address_space import AddressSpace
+from .function_names import names_function
+from .profiles import call_profile, thread_profile
+from .pt.threads import PtThreads, decode_pt
+from .stacks import MappedSymbols, StackReader, Symbols
+from .thread_samples import ThreadKey, ThreadSamples, gather
+from .trigger_calls import find_calls
+
+_KERNEL_PID = -1
+
+
+class Decoder:
+    """Reads the samples once, keeping no stack's bytes, and then makes profiles one at a time."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        symbols: Symbols,
+        exact: PtThreads | None,
+        samples: Iterable[Sample],
+        include_kernel: bool,
+    ) -> None:
+        self._snapshot = snapshot
+        self._stacks = StackReader(snapshot, symbols, include_kernel)
+        self._samples = gather(snapshot, samples, self._stacks)
+        self._exact: dict[ThreadKey, CallEvents] = {}
+        self.errors: Counter[str] = self._stacks.errors
+        if exact:
+            self._exact = {key: calls for key, calls in exact.events.items() if calls.events}
+            self.errors.update(exact.errors)
+
+    @classmethod
+    def of_files(
+        cls, snapshot: Snapshot, files: Files, samples: Iterable[Sample], include_kernel: bool
+    ) -> Self:
+        regions: dict[int, list[Region]] = defaultdict(list)
+        for region in snapshot.regions:
+            regions[region.pid].append(region)
+
+        @cache
+        def spaces(pid: int) -> AddressSpace:
+            return AddressSpace(regions[pid] + regions[_KERNEL_PID], files)
+
+        exact = decode_pt(snapshot, spaces) if snapshot.pt else None
+        return cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel)
+
+    def is_empty(self) -> bool:
+        return not (self._snapshot.call or self._samples or self._exact)
+
+    def has_durations(self) -> bool:
+        """Whether anything measures time: a counter's samples do not, nor any without times."""
+        if self._snapshot.call or self._exact:
+            return bool(self._snapshot.call) or any(
+                calls.events[-2] > calls.events[0] for calls in self._exact.values()
+            )
+        return any(
+            any(tick.time for tick in each.ticks) or any(wait.end for wait, _ in each.waits)
+            for each in self._samples.values()
+        )
+
+    def function_names(self) -> set[str]:
+        tables = self._stacks.index.frames, *(calls.frames for calls in self._exact.values())
+        return {frame.name for frames in tables for frame in frames}
+
+    def profiles(
+        self, triggers: Sequence[str] = (), slower_than: int | None = None
+    ) -> Iterator[Profile]:
+        """The snapshot's call; or the calls of `triggers`, in order of time; or each thread."""
+        if self._snapshot.call:
+            yield self._call_profile(self._snapshot.call)
+        elif triggers:
+            found = [
+                find_calls(thread, trigger, slower_than)
+                for thread in self._thread_profiles(triggers)
+                for trigger in triggers
+            ]
+            yield from heapq.merge(*found, key=lambda profile: profile.call.start)
+        else:
+            yield from self._thread_profiles(())
+
+    def _call_profile(self, call: Call) -> Profile:
+        key, stacks = (call.thread.pid, call.thread.tid), self._stacks
+        samples = self._samples.get(key, ThreadSamples())
+        profile = call_profile(self._snapshot, call, samples, self._exact.get(key), stacks.index)
+        # Reading the callers' stack may be what shows the trigger's frame.
+        callers = stacks.callers()
+        return replace(profile, function=stacks.trigger_frame(), callers=callers)
+
+    def _thread_profiles(self, triggers: Sequence[str]) -> Iterator[Profile]:
+        snapshot, index = self._snapshot, self._stacks.index
+        threads = {(thread.pid, thread.tid): thread for thread in snapshot.threads}
+        wanted = {
+            number
+            for number, frame in enumerate(index.frames)
+            if any(names_function(trigger, frame.name) for trigger in triggers)
+        }
+        for key in sorted(self._samples.keys() | self._exact.keys()):
+            samples = self._samples.get(key, ThreadSamples())
+            if triggers:
+                samples = samples.with_guesses_cut_at(wanted)
+            thread = threads.get(key) or Thread(*key, "")
+            yield thread_profile(snapshot, thread, samples, self._exact.get(key), index)

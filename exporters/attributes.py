@@ -1,0 +1,48 @@
+"""The names of spans and of their attributes. They are public, and docs/traces.md explains them."""
+
+# Spans that are no function.
+BLOCKED = "[blocked]"
+RUNNABLE = "[runnable]"
+UNTRACED = "[untraced]"
+DECODE_ERROR = "[decode error]"
+OTHER = "[other]"
+
+# From OpenTelemetry's semantic conventions.
+CODE_FUNCTION = "code.function.name"
+CODE_FILE = "code.file.path"
+CODE_LINE = "code.line.number"
+CODE_STACKTRACE = "code.stacktrace"
+THREAD_ID = "thread.id"
+THREAD_NAME = "thread.name"
+
+# On the root span.
+TRIGGER = "tailsnap.trigger"
+THRESHOLD = "tailsnap.threshold_ns"
+MODE = "tailsnap.mode"
+CALLGRAPH = "tailsnap.callgraph"
+OUTCOME = "tailsnap.outcome"
+END_ESTIMATED = "tailsnap.end_estimated"
+COVERAGE = "tailsnap.coverage"
+TIME_ON_CPU = "tailsnap.time.on_cpu_ns"
+TIME_BLOCKED = "tailsnap.time.blocked_ns"
+TIME_RUNNABLE = "tailsnap.time.runnable_ns"
+TIME_UNKNOWN = "tailsnap.time.unknown_ns"
+DECODE_PROBLEM = "tailsnap.decode_error"
+UNREADABLE_ATTRIBUTES = "tailsnap.unreadable_attributes"
+INVALID_TRACEPARENT = "tailsnap.invalid_traceparent"
+
+# On any span.
+DURATION = "tailsnap.duration_ns"
+ESTIMATED = "tailsnap.estimated"
+FOLDED = "tailsnap.folded"
+CALLS = "tailsnap.calls"
+SAMPLES = "tailsnap.samples"
+EVENT_PREFIX = "tailsnap.event."  # and then a counter's name
+
+# On [blocked] and [runnable].
+WAIT_SYSCALL = "tailsnap.wait.syscall"
+WAIT_WAKER = "tailsnap.wait.waker"
+WAIT_RAN_INSTEAD = "tailsnap.wait.ran_instead"
+
+# An attribute outside these is an argument that a trigger captured.
+NAMESPACES = ("tailsnap.", "code.", "thread.")
