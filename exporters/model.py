@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .attributes import BLOCKED as BLOCKED
-from .attributes import RUNNABLE as RUNNABLE
 
 Attributes = Mapping[str, str | bool | int | float]
 

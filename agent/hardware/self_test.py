@@ -12,13 +12,20 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ...exporters.model import BLOCKED, RUNNABLE
+from ...exporters.attributes import (
+    BLOCKED,
+    CALLS,
+    DURATION,
+    EVENT_PREFIX,
+    MODE,
+    RUNNABLE,
+    TIME_BLOCKED,
+)
 
 WORKLOAD = Path(__file__).parents[1] / "workloads/selftest.bin"
 # As in selftest.c.
 SLOW_CALLS, COMPUTE_MS, SLEEP_MS, PAGES, STEPS = 5, 30, 20, 1009, 1009
 _TIMEOUT = 120
-_BLOCKED_TIME = "tailsnap.time.blocked_ns"
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +94,7 @@ def _problems(case: Case, folder: Path) -> Iterator[str]:
         return
     traces = _read_traces(output) if output.exists() else []
     # On a busy node a fast call can be slow too, but only the slow ones sleep.
-    traces = [t for t in traces if any(int(s.attributes.get(_BLOCKED_TIME, 0)) for s in t)]
+    traces = [t for t in traces if any(int(s.attributes.get(TIME_BLOCKED, 0)) for s in t)]
     if len(traces) != SLOW_CALLS:
         yield f"{len(traces)} traces for {SLOW_CALLS} slow calls"
         return
@@ -95,29 +102,29 @@ def _problems(case: Case, folder: Path) -> Iterator[str]:
 
 
 def _times(traces: list[_Trace]) -> Iterator[str]:
-    computing = _median(traces, "duration_ns", "compute")
-    preempted = _median(traces, "duration_ns", "compute", RUNNABLE)
-    asleep = _median(traces, "duration_ns", "rest", BLOCKED)
+    computing = _median(traces, DURATION, "compute")
+    preempted = _median(traces, DURATION, "compute", RUNNABLE)
+    asleep = _median(traces, DURATION, "rest", BLOCKED)
     yield from _compare("ms on the CPU in compute", (computing - preempted) / 1e6, COMPUTE_MS, 0.3)
     yield from _compare("ms blocked under rest", asleep / 1e6, SLEEP_MS, 0.3)
 
 
 def _exact_calls(traces: list[_Trace]) -> Iterator[str]:
-    modes = {span.attributes.get("tailsnap.mode") for trace in traces for span in trace}
+    modes = {span.attributes.get(MODE) for trace in traces for span in trace}
     if "intel_pt" not in modes:
         yield "it fell back to sampling"
-    yield from _compare("calls of step", _median(traces, "calls", "step"), STEPS, 0)
+    yield from _compare("calls of step", _median(traces, CALLS, "step"), STEPS, 0)
     yield from _times(traces)
 
 
 def _faults(traces: list[_Trace]) -> Iterator[str]:
-    faults = _median(traces, "event.page-faults", "touch_pages")
+    faults = _median(traces, EVENT_PREFIX + "page-faults", "touch_pages")
     yield from _compare("page faults in touch_pages", faults, PAGES, 0.02)
 
 
 def _mispredictions(traces: list[_Trace]) -> Iterator[str]:
-    misses = _median(traces, "event.branch-misses", "compute")
-    if not misses > _median(traces, "event.branch-misses", "handle") / 2:
+    misses = _median(traces, EVENT_PREFIX + "branch-misses", "compute")
+    if not misses > _median(traces, EVENT_PREFIX + "branch-misses", "handle") / 2:
         yield f"{misses:.0f} branch misses in compute, which causes nearly all of them"
 
 
@@ -132,8 +139,8 @@ def _median(traces: list[_Trace], attribute: str, function: str, leaf: str = "")
     def value(span: _Span) -> int:
         if function not in span.path or span.path[-1] != (leaf or function):
             return 0
-        unstated = 1 if attribute == "calls" else 0
-        return int(span.attributes.get(f"tailsnap.{attribute}", unstated))
+        unstated = 1 if attribute == CALLS else 0
+        return int(span.attributes.get(attribute, unstated))
 
     return median(sum(map(value, trace)) for trace in traces)
 
