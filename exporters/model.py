@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-
 Attributes = Mapping[str, str | bool | int | float]
 
 

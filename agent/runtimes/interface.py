@@ -32,6 +32,9 @@ class JitSymbols(Protocol):
 class Runtime:
     # What its BPF file ends a copy of a stack with, when it has added to the copy.
     stack_mark = b""
+    # For Intel PT: the function that resumes a coroutine, and every symbol that it goes by.
+    coroutine_switch = ""
+    coroutine_switch_symbols: tuple[str, ...] = ()
 
     def function_table(self, elf: Elf) -> FunctionTable | None:
         return None

@@ -17,6 +17,8 @@ from .perf_map import PerfMapRuntime
 # Where only one can answer, the earliest does.
 RUNTIMES: tuple[Runtime, ...] = (GoRuntime(), PerfMapRuntime(), NativeRuntime())
 STACK_MARKS = tuple(each.stack_mark for each in RUNTIMES if each.stack_mark)
+COROUTINE_SWITCHES = tuple(each.coroutine_switch for each in RUNTIMES if each.coroutine_switch)
+COROUTINE_SWITCH_SYMBOLS = tuple(s for each in RUNTIMES for s in each.coroutine_switch_symbols)
 NATIVE = Language()
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ...model.call_events import Frame
+from ...runtimes.registry import COROUTINE_SWITCH_SYMBOLS
 from . import _stack
 
 RECORD_WORDS = 4  # time, code, source, target: see branch.h
@@ -14,7 +15,9 @@ MAX_RECORDS = 32_000_000  # 1 GB of them, and half as much again of call events
 _ROLES = {
     _stack.STUB: r".*@plt|\.plt(\.\w+)?|__(x86|llvm)_(indirect_thunk|return_thunk|retpoline).*",
     _stack.RESOLVER: r"_dl_runtime_(resolve|profile).*",
-    _stack.SWITCH: r"(runtime\.)?gogo(\.abi0)?|_*(swap|set)context|(jump|ontop)_fcontext",
+    _stack.SWITCH: "|".join(
+        [r"_*(swap|set)context|(jump|ontop)_fcontext", *map(re.escape, COROUTINE_SWITCH_SYMBOLS)]
+    ),
     _stack.SETJMP: r"_*(GI_+)?(sig)?setjmp",
     _stack.RETHROW: r"_Unwind_Resume",
 }

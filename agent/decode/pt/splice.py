@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from ...model.call_events import FLAG_BITS, LEAVE, RESUMED, CallEvents, Frame
 from ...model.snapshot import Call, Outcome, Wait
+from ...runtimes.registry import COROUTINE_SWITCHES
 from ...tree import _calls
 from ..function_names import names_function
 from ..states import DECODE_ERROR_FRAME, UNTRACED_FRAME
@@ -135,7 +136,10 @@ class _Thread:
         if not self.times or self.times[-1] <= call.start:
             return max(call.start, call.end)
         start = max(call.start, self.times[0])
-        wanted = bytes(names_function("gogo", frame.name) for frame in self._calls.frames)
+        wanted = bytes(
+            any(names_function(switch, frame.name) for switch in COROUTINE_SWITCHES)
+            for frame in self._calls.frames
+        )
         if call.outcome == Outcome.SNAPSHOT or not any(wanted):
             return start
         # Before the last switch the thread ran other coroutines. Unless the call's end was seen

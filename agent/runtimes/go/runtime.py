@@ -18,6 +18,8 @@ from .table import GoTable, go_table, is_go_program
 
 class GoRuntime(Runtime):
     stack_mark = stacks.MARK
+    coroutine_switch = "gogo"
+    coroutine_switch_symbols = ("gogo", "gogo.abi0", "runtime.gogo", "runtime.gogo.abi0")
 
     def function_table(self, elf: Elf) -> GoTable | None:
         return go_table(elf)
