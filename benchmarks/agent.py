@@ -13,9 +13,9 @@ from unittest.mock import patch
 from support.live import Attached, scrape, started, total
 from support.programs import MS, TAILSNAP
 from support.receivers import Receiver, eventually, free_port
+from tailsnap.agent.capture.dispatcher import Dispatcher
 from tailsnap.agent.config.settings import CaptureSettings, Trigger
 from tailsnap.agent.config.trigger_spec import parse_trigger_spec
-from tailsnap.agent.session.notices import Notices
 from tailsnap.agent.session.tracer import Tracer
 from tailsnap.exporters.metrics import Metrics
 from tailsnap.exporters.outputs import ExportSettings, Outputs
@@ -87,7 +87,7 @@ def _map_megabytes(pid: int) -> float:
 def freeze(directory: Path) -> Iterator[Row]:
     """From the return probe to the line that stops Intel PT, while decoding never lets up."""
     delays: list[float] = []
-    ended = Notices._ended
+    ended = Dispatcher._ended
 
     def timed(self, ending) -> None:
         delays.append((time.monotonic_ns() - ending.time) / MS)
@@ -105,7 +105,7 @@ def freeze(directory: Path) -> Iterator[Row]:
 
     def percentiles() -> list[float]:
         delays.clear()
-        with started(workload()) as program, patch.object(Notices, "_ended", timed):
+        with started(workload()) as program, patch.object(Dispatcher, "_ended", timed):
             program.ask()
             asyncio.run(trace(program))
         return quantiles(delays, n=100)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ...bpf import layout
 from ...exporters import metrics as catalogue
+from ..capture.following import Following
 from ..config.settings import ExitProbe
 from ..triggers.attachment import Attachment
 from ..triggers.budget import Action, Budget, Usage
@@ -16,7 +17,6 @@ from ..triggers.costs import Costs
 from ..triggers.debug_registers import why_wanted
 from ..triggers.overdue import why_not_overdue
 from ..triggers.watch import Probing, Watch
-from .following import Following
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class Overhead:
             )
         if action is Action.OVERDUE:
             watch.set_overdue(attachment, True)
-            self._following.arm_all(attachment)
+            self._following.arm_all(watch.pid, attachment.slot.index)
             level, news = logging.WARNING, f"{cost}; now timing only calls that near the threshold"
             news += ", each with one of its thread's four hardware breakpoints"
         elif action is Action.SITES:

@@ -6,7 +6,7 @@ from typing import Self
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ..capture.history import History
+from ..capture.flight_recorder import FlightRecorder
 from ..capture.threads import ThreadHardware
 from ..model.snapshot import Region
 from ..perf.sideband import Exited, Lost, Named, Sideband, Started
@@ -21,7 +21,7 @@ class Processes:
         self,
         sideband: Sideband,
         watches: Mapping[int, Watch],
-        history: History,
+        history: FlightRecorder,
         hardware: ThreadHardware,
         metrics: Metrics,
     ) -> None:

@@ -10,14 +10,16 @@ from functools import partial
 from typing import Any, Self
 
 from ...bpf.errors import BccMissingError, BpfError
-from ...bpf.programs import Features, Programs
+from ...bpf.programs import CompileOptions, Programs
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ...exporters.outputs import Outputs
-from ..capture.history import History
+from ..capture.dispatcher import Dispatcher
+from ..capture.flight_recorder import FlightRecorder
+from ..capture.ledger import Ledger
 from ..capture.recorder import Recorder
-from ..capture.strands import forget_goroutines
+from ..capture.reports import Reports
 from ..capture.threads import ThreadHardware
 from ..capture.tracking.events import TriggerAdded, TriggerRemoved
 from ..capture.tracking.tracker import CallTracker
@@ -29,6 +31,7 @@ from ..perf.sideband import Sideband
 from ..sandbox.worker import Worker
 from ..targets.program_age import RecentStarts
 from ..triggers.arguments import OperandTable
+from ..triggers.capture_view import CaptureView
 from ..triggers.costs import measure_costs
 from ..triggers.image import Image
 from ..triggers.planner import Planner
@@ -36,13 +39,10 @@ from ..triggers.probes import ProbeThread
 from ..triggers.requirements import bcc_missing, missing_requirements
 from ..triggers.table import TriggerTable
 from ..triggers.watch import Probing, Watch
-from .ledger import Ledger
-from .notices import Notices
 from .overhead import Measurement as Measurement
 from .overhead import Overhead
 from .priority import raise_descriptor_limit, run_promptly
 from .processes import Processes
-from .reports import Reports
 
 log = logging.getLogger(__name__)
 
@@ -101,13 +101,13 @@ class Tracer:
         raise_descriptor_limit()
         self.planner = stack.enter_context(Planner())
         self.planner.warm_up()
-        features = Features(
+        options = CompileOptions(
             choice.callgraph is CallgraphMode.FP,
             choice.callgraph.uses_lbr,
             settings.include_kernel,
             len(choice.counters),
         )
-        programs = stack.enter_context(Programs(features))
+        programs = stack.enter_context(Programs(options))
         self._table = TriggerTable(programs, metrics)
         stack.callback(self._table.close)
         metrics.before_collect(self._table.publish)
@@ -125,10 +125,12 @@ class Tracer:
         self._probing = Probing(programs, thread, self.planner, operands, self._table, metrics)
 
         self._watches: dict[int, Watch] = {}
-        self._history = History(programs, recorder, settings.full_execution)
+        self._flight_recorder = FlightRecorder(programs, recorder, settings.full_execution)
         self._hardware = ThreadHardware(recorder, pt, choice.callgraph.uses_lbr, metrics)
         self._ring_bytes = recorder.ring_bytes + sideband.ring_bytes
-        self.processes = Processes(sideband, self._watches, self._history, self._hardware, metrics)
+        self.processes = Processes(
+            sideband, self._watches, self._flight_recorder, self._hardware, metrics
+        )
         self.processes.on_start = self._started
         self.processes.on_new_file = lambda watch: self._spawn(self._reconcile(watch, quietly=True))
         self.processes.on_exec = self._execed
@@ -142,26 +144,32 @@ class Tracer:
             metrics,
             self.processes.read,
         )
-        self._notices = Notices(
-            self._probing,
+        self._dispatcher = Dispatcher(
+            programs,
             recorder,
             pt,
-            self._history,
+            self._flight_recorder,
             self._ledger,
             self.reports,
-            self._watches,
-            self._spawn,
+            metrics,
+            self._find_trigger,
         )
-        self._overhead = Overhead(self._probing, self._notices.following, costs)
+        self._overhead = Overhead(self._probing, self._dispatcher.following, costs)
 
         run_promptly()
-        loop.add_reader(programs.notices.fd, self._notices.read)
-        stack.callback(loop.remove_reader, programs.notices.fd)
+        loop.add_reader(programs.events.fd, self._dispatcher.read)
+        stack.callback(loop.remove_reader, programs.events.fd)
         stack.enter_context(self.processes)
         self._chores.append(asyncio.create_task(self._keep_reviewing()))
         if pt:
             draining = self._hardware.keep_draining(0.05 if settings.full_execution else 1)
             self._chores.append(asyncio.create_task(draining))
+
+    def _find_trigger(self, pid: int, index: int) -> CaptureView | None:
+        watch, slot = self._watches.get(pid), self._table.by_index.get(index)
+        if watch and slot and (attachment := watch.attachments.get(slot)):
+            return CaptureView(self._probing.programs, watch, attachment, self._spawn)
+        return None
 
     def _describe(self, choice: Choice) -> None:
         metrics = self._metrics
@@ -214,7 +222,7 @@ class Tracer:
         """Returns the watches that had the trigger."""
         if not (slot := self._table.by_name.get(name)):
             return []
-        self._notices.drain()
+        self._dispatcher.drain()
         users = [watch for watch in self._watches.values() if slot in watch.attachments]
         for watch in users:
             watch.choose([other for other in watch.attachments if other is not slot])
@@ -254,7 +262,7 @@ class Tracer:
             return {}
         watch.resource, watch.lasting = resource, lasting
         watch.whole = lasting and not names
-        self._notices.drain()
+        self._dispatcher.drain()
         watch.choose([self._table.by_name[name] for name in names if name in self._table.by_name])
         # Shielded, because a probe that is being opened cannot be called back.
         await asyncio.shield(self._spawn(self._reconcile(watch, quietly=quietly)))
@@ -284,7 +292,7 @@ class Tracer:
     async def _reconcile(self, watch: Watch, *, quietly: bool = False) -> None:
         if not watch.ended:
             hits = any(slot.trigger.slower_than is None for slot in watch.attachments)
-            self._history.record(watch.pid, watch.whole or hits)
+            self._flight_recorder.record(watch.pid, watch.whole or hits)
             self._recorder.tick(True)
             await watch.reconcile(quietly=quietly)
             if watch.has_goroutines and not watch.follows_goroutines:
@@ -300,7 +308,7 @@ class Tracer:
 
     def _execed(self, watch: Watch, when: int) -> None:
         if watch.has_goroutines:
-            self._notices.end_goroutines(watch.pid, when)
+            self._dispatcher.end_coroutines(watch.pid, when)
         if not watch.lasting:
             # The kernel ends the calls that were going on a little after it tells of the exec.
             asyncio.get_running_loop().call_later(0.05, self._end, watch)
@@ -309,18 +317,20 @@ class Tracer:
         if watch.ended:
             return
         self.processes.read()
-        self._notices.drain()
+        self._dispatcher.drain()
         if watch.whole and not watch.image.awaits_exec:
-            self._notices.report_history(watch, self._max_spans)
+            self._dispatcher.report_process(
+                watch.pid, watch.image.files, watch.resource, self._max_spans
+            )
         if watch.has_goroutines and not watch.image.is_alive():
-            self._notices.end_goroutines(watch.pid, time.monotonic_ns())
+            self._dispatcher.end_coroutines(watch.pid, time.monotonic_ns())
         elif watch.has_goroutines:
             self._left_goroutines[watch.pid] = time.monotonic()
         watch.stop()
         del self._watches[watch.pid]
         asyncio.get_running_loop().remove_reader(watch.image.pidfd)
-        self._notices.process_gone(watch.pid)
-        self._history.record(watch.pid, False)
+        self._dispatcher.process_gone(watch.pid)
+        self._flight_recorder.record(watch.pid, False)
         self._hardware.remove_process(watch.pid)
         self._spawn(watch.close())
         self._settle()
@@ -359,7 +369,7 @@ class Tracer:
             if time.monotonic() - when > _CLOSING_SECONDS and not self.probe_thread.backlog:
                 del self._left_goroutines[pid]
                 if not (pid in self._watches and self._watches[pid].follows_goroutines):
-                    forget_goroutines(self._probing.programs, pid)
+                    self._probing.programs.strands.forget_coroutines(pid)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

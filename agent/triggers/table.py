@@ -8,6 +8,7 @@ from ...bpf import layout
 from ...bpf.programs import Programs
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
+from ..capture.tracking.steps import CaptureOutcome
 from ..config.settings import Trigger
 from ..errors import InputError
 
@@ -96,8 +97,12 @@ class TriggerTable:
         metrics.add_durations(name, news.buckets[:], news.total_duration)
         with metrics.together():
             metrics.add(catalogue.SLOW_CALLS, rate_limited + queue_full, trigger=name)
-            metrics.add(catalogue.CAPTURES, rate_limited, trigger=name, outcome="rate_limited")
-            metrics.add(catalogue.CAPTURES, queue_full, trigger=name, outcome="queue_full")
+            metrics.add(
+                catalogue.CAPTURES, rate_limited, trigger=name, outcome=CaptureOutcome.RATE_LIMITED
+            )
+            metrics.add(
+                catalogue.CAPTURES, queue_full, trigger=name, outcome=CaptureOutcome.QUEUE_FULL
+            )
 
     def close(self) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
 """What the call tracker is told."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+
+from ....bpf.layout import Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,14 +19,6 @@ class Report:
     """One trace in the making. A call has two when it is reported while it still runs."""
 
     call: CallId | None = None  # None for a snapshot of a whole process
-
-
-class Verdict(Enum):
-    """The kernel's, on a call that ended."""
-
-    FAST = auto()
-    SLOW = auto()
-    RATE_LIMITED = auto()  # slow, and the kernel has kept nothing for a trace
 
 
 @dataclass(frozen=True, slots=True)

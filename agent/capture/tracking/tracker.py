@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import assert_never
 
+from ....bpf.layout import Verdict
 from . import events, steps
-from .events import CallId, Event, Report, Verdict
+from .events import CallId, Event, Report
 from .fair_queue import QUEUE_BYTES, FairQueue
 from .rate_limit import RateLimit
 from .steps import CaptureOutcome, Loss, Step
@@ -28,7 +29,7 @@ class _Series:
 
 
 @dataclass(slots=True)
-class _CallState:
+class _TrackedCall:
     id: CallId
     series: _Series
     rate_limit: RateLimit
@@ -39,8 +40,8 @@ class _CallState:
 
 
 @dataclass(slots=True)
-class _ReportState:
-    call: _CallState | None
+class _TrackedReport:
+    call: _TrackedCall | None
     time: int = 0
     certain: bool = True
     owns_outcome: bool = False
@@ -53,9 +54,9 @@ class CallTracker:
         self._queue = FairQueue(queue_bytes)
         self._series: dict[str, _Series] = {}
         self._triggers: dict[int, tuple[_Series, RateLimit]] = {}
-        self._followed: dict[CallId, _CallState] = {}
-        self._past: OrderedDict[CallId, _CallState] = OrderedDict()
-        self._reports: dict[Report, _ReportState] = {}
+        self._followed: dict[CallId, _TrackedCall] = {}
+        self._past: OrderedDict[CallId, _TrackedCall] = OrderedDict()
+        self._reports: dict[Report, _TrackedReport] = {}
 
     def on(self, event: Event) -> list[Step]:
         return list(self._steps(event))
@@ -71,7 +72,7 @@ class CallTracker:
             case events.Deadline(call, time, certain):
                 if (state := self._followed.get(call)) and not state.past_deadline:
                     state.past_deadline = True
-                    yield from self._open(_ReportState(state, time, certain), None)
+                    yield from self._open(_TrackedReport(state, time, certain), None)
             case events.Vanished(call):
                 yield from self._unfollow(call)
             case events.ProcessGone(pid):
@@ -98,13 +99,13 @@ class CallTracker:
             case _:
                 assert_never(event)
 
-    def _call(self, call: CallId) -> _CallState | None:
+    def _call(self, call: CallId) -> _TrackedCall | None:
         if known := self._followed.get(call) or self._past.get(call):
             return known
         trigger = self._triggers.get(call.trigger)
-        return _CallState(call, *trigger) if trigger else None
+        return _TrackedCall(call, *trigger) if trigger else None
 
-    def _remember(self, state: _CallState) -> None:
+    def _remember(self, state: _TrackedCall) -> None:
         if state.ended or state.past_deadline:
             self._past[state.id] = state
         if len(self._past) > _REMEMBERED:
@@ -123,11 +124,11 @@ class CallTracker:
             refusal = None if event.attached else CaptureOutcome.DETACHED
             if event.verdict is Verdict.RATE_LIMITED:
                 refusal = CaptureOutcome.RATE_LIMITED
-            yield from self._open(_ReportState(state, event.time, event.certain), refusal)
+            yield from self._open(_TrackedReport(state, event.time, event.certain), refusal)
         self._remember(state)
         yield from self._unfollow(event.call)
 
-    def _open(self, state: _ReportState, refusal: CaptureOutcome | None) -> Iterator[Step]:
+    def _open(self, state: _TrackedReport, refusal: CaptureOutcome | None) -> Iterator[Step]:
         assert state.call
         if state.certain:
             yield from _count_slow(state)
@@ -140,7 +141,7 @@ class CallTracker:
             self._reports[report := Report(state.call.id)] = state
             yield steps.Collect(report)
 
-    def _over_limit(self, state: _ReportState) -> CaptureOutcome | None:
+    def _over_limit(self, state: _TrackedReport) -> CaptureOutcome | None:
         if self._traces_left == 0:
             return CaptureOutcome.COUNT_REACHED
         if state.certain and state.call and not state.call.rate_limit.take(state.time):
@@ -148,7 +149,7 @@ class CallTracker:
         return None
 
     def _enqueue(self, report: Report, size: int) -> Iterator[Step]:
-        call = self._reports.setdefault(report, _ReportState(None)).call
+        call = self._reports.setdefault(report, _TrackedReport(None)).call
         if call or self._queue.has_room(None):
             self._queue.put(call.series.name if call else None, report, size)
         else:
@@ -194,14 +195,14 @@ class CallTracker:
         yield from _close(self._reports.pop(report), outcome)
 
 
-def _count_slow(state: _ReportState) -> Iterator[Step]:
+def _count_slow(state: _TrackedReport) -> Iterator[Step]:
     if (call := state.call) and not call.slow:
         call.slow = state.owns_outcome = True
         if not call.series.removed:
             yield steps.CountSlow(call.id, call.series.name)
 
 
-def _close(state: _ReportState, outcome: CaptureOutcome | None) -> Iterator[Step]:
+def _close(state: _TrackedReport, outcome: CaptureOutcome | None) -> Iterator[Step]:
     """Accounts for a report that goes no further. Only an unconfirmed one has no outcome."""
     call = state.call
     if call and state.owns_outcome:

@@ -7,9 +7,10 @@ import pytest
 
 from tailsnap.agent.capture.tracking import events as ev
 from tailsnap.agent.capture.tracking import steps
-from tailsnap.agent.capture.tracking.events import CallId, Report, Verdict
+from tailsnap.agent.capture.tracking.events import CallId, Report
 from tailsnap.agent.capture.tracking.steps import CaptureOutcome, Loss
 from tailsnap.agent.capture.tracking.tracker import CallTracker
+from tailsnap.bpf.layout import Verdict
 
 SECOND = 10**9
 SIZE = 100

@@ -4,25 +4,25 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 from ...bpf import layout
 from ...bpf.layout import CallFlag
 from ...bpf.programs import Programs
-from ...bpf.records import strand_id
+from ...bpf.records import header_of, strand_id
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ..capture.evidence import Evidence
-from ..capture.recorder import Recorder
-from ..capture.tracking.events import CallId
 from ..perf.event import PerfEvent
-from ..triggers.attachment import Attachment
-from ..triggers.overdue import catch_return
+from .attached import AttachedTrigger
+from .record_set import RecordSet
+from .recorder import Recorder
+from .tracking.events import CallId
 
 CALL_BYTES = 16 << 20
 ALL_CALLS_BYTES = 64 << 20
 _FAST_TICKS_SECONDS = 0.1  # by then the call has a thousand samples
-_FIRST_HARVEST = 0.05
-_SLOWEST_HARVEST = 0.4
+_FIRST_COPY = 0.05
+_SLOWEST_COPY = 0.4
 
 
 def call_id(pid: int, key: layout.StrandKey, call: layout.CallState) -> CallId:
@@ -30,26 +30,28 @@ def call_id(pid: int, key: layout.StrandKey, call: layout.CallState) -> CallId:
 
 
 @dataclass(eq=False)
-class Followed:
+class FollowedCall:
+    id: CallId
     key: layout.StrandKey
-    call: layout.CallState
-    attachment: Attachment
-    harvested_to: int
+    return_address: int
+    attached: AttachedTrigger
+    copied_to: int  # the time up to which its records have been copied out of the rings
     next_record: int
-    evidence: Evidence = field(default_factory=lambda: Evidence(CALL_BYTES))
+    records: RecordSet = field(default_factory=lambda: RecordSet(CALL_BYTES))
     ticks: list[PerfEvent] = field(default_factory=list)
     breakpoint: PerfEvent | None = None
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, key: layout.StrandKey, call: layout.CallState, attachment: Attachment
-    ) -> "Followed":
-        return cls(key, call, attachment, call.start, call.before.records)
+        cls, pid: int, key: layout.StrandKey, call: layout.CallState, attached: AttachedTrigger
+    ) -> Self:
+        call_is = call_id(pid, key, call)
+        return cls(call_is, key, call.return_address, attached, call.start, call.before.records)
 
-    @property
-    def id(self) -> CallId:
-        return call_id(self.attachment.key.pid, self.key, self.call)
+    def state_in(self, strand: layout.Strand) -> layout.CallState:
+        call: layout.CallState = next(each for each in strand.calls if each.start == self.id.start)
+        return call
 
     def stop_ticks(self) -> None:
         while self.ticks:
@@ -62,7 +64,7 @@ class Following:
         programs: Programs,
         recorder: Recorder,
         metrics: Metrics,
-        on_hang: Callable[[Followed, layout.Strand], None],
+        on_hang: Callable[[FollowedCall, layout.Strand], None],
         on_vanished: Callable[[CallId], None],
     ) -> None:
         self._programs = programs
@@ -70,95 +72,96 @@ class Following:
         self._metrics = metrics
         self._on_hang = on_hang
         self._on_vanished = on_vanished
-        self._calls: dict[CallId, Followed] = {}
+        self._calls: dict[CallId, FollowedCall] = {}
         self._loop = asyncio.get_running_loop()
 
-    def get(self, call: CallId) -> Followed | None:
+    def get(self, call: CallId) -> FollowedCall | None:
         return self._calls.get(call)
 
-    def follow(self, followed: Followed, strand: layout.Strand) -> None:
+    def follow(self, followed: FollowedCall, strand: layout.Strand) -> None:
         self._calls[followed.id] = followed
         self._arm(followed, strand)
         later = self._loop.call_later
         if self._recorder.has_fast_ticks and strand.tid:
             followed.ticks = self._recorder.fast_ticks(strand.tid)
             followed.timers["ticks"] = later(_FAST_TICKS_SECONDS, followed.stop_ticks)
-        self._harvest(followed, strand.cpus, strand.totals.records)
-        followed.timers["look"] = later(_FIRST_HARVEST, self._look, followed, _FIRST_HARVEST)
-        if after := followed.attachment.slot.trigger.still_running_after:
-            delay = (followed.call.start + after - time.monotonic_ns()) / 1e9
+        self._copy_records(followed, strand.cpus, strand.totals.records)
+        followed.timers["look"] = later(_FIRST_COPY, self._look, followed, _FIRST_COPY)
+        if after := followed.attached.trigger.still_running_after:
+            delay = (followed.id.start + after - time.monotonic_ns()) / 1e9
             followed.timers["hang"] = later(delay, self._hang, followed)
 
-    def _arm(self, followed: Followed, strand: layout.Strand) -> None:
-        if followed.attachment.may_end_unseen and not followed.breakpoint:
-            call = followed.call
+    def _arm(self, followed: FollowedCall, strand: layout.Strand) -> None:
+        if not followed.breakpoint:
             try:
-                followed.breakpoint = catch_return(
-                    self._programs, call.trigger, strand.tid, call.return_address
-                )
+                catch_return = followed.attached.catch_return
+                followed.breakpoint = catch_return(strand.tid, followed.return_address)
             except ProcessLookupError:
                 pass
             except OSError:  # a debugger has all four, perhaps
                 self._metrics.add(catalogue.LOST_RECORDS, reason="breakpoint_refused")
 
-    def arm_all(self, attachment: Attachment) -> None:
+    def arm_all(self, pid: int, trigger: int) -> None:
         """For calls whose return sites are about to lose their probes."""
-        for followed in self._calls.values():
-            if followed.attachment is attachment and (strand := self._strand(followed)):
+        for call, followed in self._calls.items():
+            is_live = (call.pid, call.trigger) == (pid, trigger) and followed.attached.since
+            if is_live and (strand := self._strand(followed)):
                 self._arm(followed, strand)
 
-    def _strand(self, followed: Followed) -> layout.Strand | None:
+    def _strand(self, followed: FollowedCall) -> layout.Strand | None:
         """Its state now, if the call is still going on."""
         strand = self._programs.strands.get(followed.key)
         calls = (call_id(strand.pid, strand.key, call) for call in strand.calls) if strand else ()
         return strand if followed.id in calls else None
 
-    def _look(self, followed: Followed, interval: float) -> None:
+    def _look(self, followed: FollowedCall, interval: float) -> None:
         strand = self._strand(followed)
-        if not strand or followed.attachment.since == 0:
+        if not strand or followed.attached.since == 0:
             # Its ending is on the way, unless the kernel had no room for it.
             followed.timers["look"] = self._loop.call_later(1, self._on_vanished, followed.id)
             return
         idle = strand.totals.records == followed.next_record
-        interval = min(2 * interval, _SLOWEST_HARVEST) if idle else _FIRST_HARVEST
-        followed.evidence.limit = min(CALL_BYTES, ALL_CALLS_BYTES // len(self._calls))
-        self._harvest(followed, strand.cpus, strand.totals.records)
+        interval = min(2 * interval, _SLOWEST_COPY) if idle else _FIRST_COPY
+        followed.records.limit = min(CALL_BYTES, ALL_CALLS_BYTES // len(self._calls))
+        self._copy_records(followed, strand.cpus, strand.totals.records)
         followed.timers["look"] = self._loop.call_later(interval, self._look, followed, interval)
 
-    def _hang(self, followed: Followed) -> None:
-        if (strand := self._strand(followed)) and followed.attachment.since:
+    def _hang(self, followed: FollowedCall) -> None:
+        if (strand := self._strand(followed)) and followed.attached.since:
             self._on_hang(followed, strand)
 
-    def _harvest(self, followed: Followed, cpus: int, records: int, end: int = 2**64) -> None:
-        if records == followed.next_record:
+    def _copy_records(
+        self, followed: FollowedCall, cpus: int, written: int, end: int = 2**64
+    ) -> None:
+        if written == followed.next_record:
             return
-        strand, start = strand_id(followed.key), followed.call.start
-        followed.evidence.add(
+        strand, start = strand_id(followed.key), followed.id.start
+        followed.records.add(
             self._recorder.collect(
                 cpus,
-                followed.harvested_to,
+                followed.copied_to,
                 lambda record: record.strand == strand and start <= record.time <= end,
             )
         )
         # `cpus` says nothing of later records, and the last may not have been written yet.
-        if (latest := followed.evidence.time_of(strand, records - 1)) is not None:
-            followed.harvested_to, followed.next_record = latest, records
+        if (latest := followed.records.time_of(strand, written - 1)) is not None:
+            followed.copied_to, followed.next_record = latest, written
 
-    def evidence_so_far(
-        self, followed: Followed, strand: layout.Strand, now: int
-    ) -> tuple[Evidence, layout.Totals]:
+    def records_so_far(
+        self, followed: FollowedCall, strand: layout.Strand, now: int
+    ) -> tuple[RecordSet, layout.Totals]:
         """Of a call that has not ended, the wait that it is in included."""
-        self._harvest(followed, strand.cpus, strand.totals.records, now)
-        evidence = followed.evidence.only(strand_id(followed.key), now)
+        self._copy_records(followed, strand.cpus, strand.totals.records, now)
+        records = followed.records.only(strand_id(followed.key), now)
         totals = layout.Totals.from_buffer_copy(strand.totals)
         if (wait := strand.wait).start:
             record = self._programs.strands.current_wait(strand, now)
-            evidence.add([record])
-            woken = layout.RecordHeader.from_buffer_copy(record).wait.woken
+            records.add([record])
+            woken = header_of(record).wait.woken
             totals.blocked += woken - wait.start
             totals.runnable += now - woken
             totals.records += 1
-        return evidence, totals
+        return records, totals
 
     def release(self, call: CallId) -> None:
         followed = self._calls.pop(call)
@@ -168,8 +171,8 @@ class Following:
         for timer in followed.timers.values():
             timer.cancel()
 
-    def final_evidence(self, followed: Followed, ending: layout.Ending) -> Evidence:
+    def final_records(self, followed: FollowedCall, ending: layout.Ending) -> RecordSet:
         # The callers' record bears the time of the end, although a later tick may precede it.
-        followed.harvested_to = min(followed.harvested_to, ending.time)
-        self._harvest(followed, ending.cpus, ending.after.records, ending.sent)
-        return followed.evidence.only(strand_id(ending.key), ending.time, sent=ending.sent)
+        followed.copied_to = min(followed.copied_to, ending.time)
+        self._copy_records(followed, ending.cpus, ending.after.records, ending.sent)
+        return followed.records.only(strand_id(ending.key), ending.time, sent=ending.sent)

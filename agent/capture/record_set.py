@@ -1,8 +1,8 @@
 """The records of one call or one process, gathered from the rings and kept within a bound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 from ...bpf.layout import RecordKind
@@ -11,6 +11,7 @@ from ..model.snapshot import Sample, Stack, Wait
 from .records import stack_of, wait_of
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
+_NOT_SAMPLES = (RecordKind.WAIT, RecordKind.CALLERS)
 
 
 @dataclass(slots=True)
@@ -20,14 +21,7 @@ class _Entry:
     stride: int = 1  # how many ticks this one stands for, after thinning
 
 
-@dataclass(slots=True)
-class Findings:
-    samples: list[Sample] = field(default_factory=list)
-    waits: list[Wait] = field(default_factory=list)
-    callers: Stack | None = None
-
-
-class Evidence:
+class RecordSet:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0
@@ -73,12 +67,12 @@ class Evidence:
         self.size = sum(len(entry.record) + _OVERHEAD_BYTES for entry in self._entries)
         self._thinned_at = self.size
 
-    def only(self, strand: StrandId | None, end: int, start: int = 0, sent: int = 0) -> "Evidence":
+    def only(self, strand: StrandId | None, end: int, start: int = 0, sent: int = 0) -> "RecordSet":
         """A copy, with the records of one strand or of all, between two times.
 
         Those after `end` and up to `sent` are left out too, but leave no gap.
         """
-        part, last = Evidence(self.limit), max(end, sent)
+        part, last = RecordSet(self.limit), max(end, sent)
         for each in [strand] if strand else list(self._times):
             part._times[each] = {n: t for n, t in self._times[each].items() if start <= t <= last}
         part._entries = [
@@ -106,21 +100,27 @@ class Evidence:
         strands = list(self._times.values()) or [{}]
         return [hole for times in strands for hole in _holes(times | (bounds or {}))]
 
-    def findings(
+    def _newest_first(self, wanted: Callable[[int], bool]) -> list[_Entry]:
+        entries = (entry for entry in self._entries if wanted(entry.prefix.kind))
+        return sorted(entries, key=lambda entry: -entry.prefix.time)
+
+    def callers(self, include_kernel: bool) -> Stack | None:
+        for entry in self._newest_first(lambda kind: kind == RecordKind.CALLERS):
+            return stack_of(entry.record, include_kernel) or Stack(0)
+        return None
+
+    def waits(self, include_kernel: bool) -> tuple[Wait, ...]:
+        entries = self._newest_first(lambda kind: kind == RecordKind.WAIT)
+        return tuple(wait_of(entry.record, include_kernel) for entry in reversed(entries))
+
+    def samples(
         self, events: Sequence[str], include_kernel: bool, final_counts: Sequence[int] = ()
-    ) -> Findings:
-        found = Findings()
-        gaps = self.gaps()
+    ) -> list[Sample]:
+        samples, gaps = [], self.gaps()
         next_sample: dict[tuple[StrandId, int], tuple[int, int]] = {}
-        for entry in sorted(self._entries, key=lambda entry: -entry.prefix.time):
+        for entry in self._newest_first(lambda kind: kind not in _NOT_SAMPLES):
             prefix, header = entry.prefix, header_of(entry.record)
-            if prefix.kind == RecordKind.WAIT:
-                found.waits.append(wait_of(entry.record, include_kernel))
-                continue
             stack = stack_of(entry.record, include_kernel) or Stack(0)
-            if prefix.kind == RecordKind.CALLERS:
-                found.callers = found.callers or stack
-                continue
             period, event = header.period * entry.stride, None
             if (index := prefix.kind - RecordKind.COUNTER) >= 0:
                 # It stands for the events up to the next record, unless records between are lost.
@@ -130,10 +130,8 @@ class Evidence:
                     period = max(count - header.count, header.period)
                 next_sample[prefix.strand, index] = (prefix.time, header.count)
                 event = events[index]
-            found.samples.append(Sample(prefix.time, prefix.pid, prefix.tid, stack, period, event))
-        found.samples.reverse()
-        found.waits.reverse()
-        return found
+            samples.append(Sample(prefix.time, prefix.pid, prefix.tid, stack, period, event))
+        return samples[::-1]
 
 
 def _holes(times: dict[int, int]) -> Iterator[tuple[int, int, int]]:

@@ -2,9 +2,9 @@
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ..capture.tracking import steps
-from ..capture.tracking.events import Event
-from ..capture.tracking.tracker import CallTracker
+from .tracking import steps
+from .tracking.events import Event
+from .tracking.tracker import CallTracker
 
 
 class Ledger:

@@ -9,29 +9,29 @@ from ...bpf.records import StrandId
 from ...exporters.text import printable
 from ..model.snapshot import Thread
 from ..targets import procfs
-from .evidence import Evidence
+from .record_set import RecordSet
 from .recorder import ALL_CPUS, Recorder
 
 FULL_EXECUTION_BYTES = 512 << 20
 _HISTORY_BYTES = 32 << 20
-_HARVEST_SECONDS = 0.05
+_COPY_SECONDS = 0.05
 _MAX_NAMES = 65536
 
 
 @dataclass(slots=True)
 class _Recorded:
     since: int
-    whole: Evidence | None
+    whole: RecordSet | None
     names: dict[int, str] = field(default_factory=dict)
 
 
-class History:
+class FlightRecorder:
     def __init__(self, programs: Programs, recorder: Recorder, full_execution: bool) -> None:
         self._programs = programs
         self._recorder = recorder
         self._full_execution = full_execution
         self._processes: dict[int, _Recorded] = {}
-        self._harvested_to = 0
+        self._copied_to = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def record(self, pid: int, wanted: bool) -> None:
@@ -42,13 +42,13 @@ class History:
                 self._timer.cancel()
                 self._timer = None
         elif pid not in self._processes:
-            whole = Evidence(FULL_EXECUTION_BYTES) if self._full_execution else None
+            whole = RecordSet(FULL_EXECUTION_BYTES) if self._full_execution else None
             self._processes[pid] = _Recorded(time.monotonic_ns(), whole)
             self._programs.strands.record_always(pid, True)
             for tid in procfs.thread_ids(pid):
                 self.name(pid, tid, procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
             if whole and not self._timer:
-                self._keep_harvesting()
+                self._keep_copying()
 
     def name(self, pid: int, tid: int, name: str | bytes) -> None:
         if (recorded := self._processes.get(pid)) and len(recorded.names) < _MAX_NAMES:
@@ -61,13 +61,13 @@ class History:
     def threads(self, pid: int) -> tuple[Thread, ...]:
         return tuple(Thread(pid, tid, name) for tid, name in self._processes[pid].names.items())
 
-    def _keep_harvesting(self) -> None:
-        self._harvest()
+    def _keep_copying(self) -> None:
+        self._copy()
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_HARVEST_SECONDS, self._keep_harvesting)
+        self._timer = loop.call_later(_COPY_SECONDS, self._keep_copying)
 
-    def _harvest(self) -> None:
-        since, self._harvested_to = self._harvested_to, time.monotonic_ns() - 10_000_000
+    def _copy(self) -> None:
+        since, self._copied_to = self._copied_to, time.monotonic_ns() - 10_000_000
         for pid, recorded in self._processes.items():
             if recorded.whole:
                 recorded.whole.add(self._collect(pid, None, ALL_CPUS, since))
@@ -77,19 +77,19 @@ class History:
             cpus, since, lambda record: record.pid == pid and strand in (None, record.strand)
         )
 
-    def evidence(self, pid: int, strand: StrandId | None, end: int) -> Evidence:
+    def records(self, pid: int, strand: StrandId | None, end: int) -> RecordSet:
         """Of one strand, or of all of them with the waits that they are in now."""
         recorded = self._processes.get(pid) or _Recorded(end, None)
         if recorded.whole:
-            self._harvest()
-            evidence = recorded.whole.only(strand, end, recorded.since)
+            self._copy()
+            records = recorded.whole.only(strand, end, recorded.since)
         else:
-            evidence = Evidence(_HISTORY_BYTES)
-            evidence.add(self._collect(pid, strand, ALL_CPUS, recorded.since))
-            evidence = evidence.only(strand, end)
-            evidence.drop_before_gaps()
+            records = RecordSet(_HISTORY_BYTES)
+            records.add(self._collect(pid, strand, ALL_CPUS, recorded.since))
+            records = records.only(strand, end)
+            records.drop_before_gaps()
         if not strand:
             for each in self._programs.strands.of_process(pid):
                 if recorded.since <= each.wait.start < end and not each.key.coroutine:
-                    evidence.add([self._programs.strands.current_wait(each, end)])
-        return evidence
+                    records.add([self._programs.strands.current_wait(each, end)])
+        return records

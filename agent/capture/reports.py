@@ -3,46 +3,29 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ...exporters.model import Attributes
 from ...exporters.outputs import Outputs
-from ..capture.tracking import events, steps
-from ..capture.tracking.events import Report
 from ..config.settings import CaptureSettings
 from ..errors import TailsnapError
 from ..hardware.choice import Choice
 from ..model.profile import DecodeResult, Summary
 from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
-from ..targets.regions import ProcessFiles
 from ..tree.root_span import bare_trace
-from .calls import Capture
+from .capture import Capture
 from .debug_perf import keep_snapshot
 from .ledger import Ledger
+from .tracking import events, steps
+from .tracking.events import Report
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SECONDS = 30  # to decode a snapshot, and one more for each megabyte
-
-
-@dataclass(frozen=True, slots=True)
-class Collected:
-    """All that a report needs, so that it outlasts its process and its trigger."""
-
-    capture: Capture
-    files: ProcessFiles
-    resource: Callable[[], Attributes]
-    max_spans: int
-    on_refuted: Callable[[], None] | None = None
-
-    @property
-    def seconds(self) -> int:
-        return _SECONDS + (self.capture.size >> 20)
 
 
 class Reports:
@@ -65,17 +48,17 @@ class Reports:
         self._outputs = outputs
         self._metrics = metrics
         self._before_decode = before_decode
-        self._collected: dict[Report, Collected] = {}
+        self._captures: dict[Report, Capture] = {}
         self._task: asyncio.Task[None] | None = None
         self._giving_up = False
 
-    def add(self, report: Report, collected: Collected) -> None:
-        if self._ledger.on(events.Collected(report, collected.capture.size)):
+    def add(self, report: Report, capture: Capture) -> None:
+        if self._ledger.on(events.Collected(report, capture.size)):
             log.warning("the decoder is too far behind, and a process's snapshot is dropped")
             self.has_failed = True
             return
-        self._collected[report] = collected
-        collected.files.retain()
+        self._captures[report] = capture
+        capture.files.retain()
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._work())
 
@@ -91,58 +74,54 @@ class Reports:
         while work := self._ledger.on(events.DecoderIdle()):
             for step in work:
                 assert isinstance(step, steps.Check | steps.Decode | steps.Discard)
-                collected = self._collected.pop(step.report)
-                with collected.files:
+                capture = self._captures.pop(step.report)
+                with capture.files:
                     if not isinstance(step, steps.Discard):
-                        await self._serve(step, collected)
+                        await self._serve(step, capture)
 
-    async def _serve(self, step: steps.Check | steps.Decode, collected: Collected) -> None:
+    async def _serve(self, step: steps.Check | steps.Decode, capture: Capture) -> None:
         report = step.report
         try:
-            snapshot, overwritten = await self._snapshot(collected)
+            snapshot, overwritten = await self._snapshot(capture)
             if isinstance(step, steps.Check):
-                confirmed = await self._confirm(snapshot, collected)
+                confirmed = await self._confirm(snapshot, capture)
                 if steps.Decode(report) not in self._ledger.on(events.Checked(report, confirmed)):
                     return
             self._metrics.add(catalogue.LOST_RECORDS, overwritten, reason="ring_overwritten")
-            decoded, failed = await self._worker.in_thread(
-                lambda: self._decode(snapshot, collected)
-            )
+            decoded, failed = await self._worker.in_thread(lambda: self._decode(snapshot, capture))
             self.has_failed |= failed
-            self._export(report, collected, decoded, failed)
+            self._export(report, capture, decoded, failed)
         except Exception as error:
             log.error("internal error, and a trace is lost: %r", error)
             self.has_failed = True
             self._ledger.on(events.Failed(report))
 
-    async def _snapshot(self, collected: Collected) -> tuple[Snapshot, int]:
+    async def _snapshot(self, capture: Capture) -> tuple[Snapshot, int]:
         self._before_decode()
-        regions, kernel = tuple(collected.files.regions), self._settings.include_kernel
-        return await self._worker.in_thread(
-            lambda: collected.capture.snapshot(self._choice, kernel, regions)
-        )
+        regions, kernel = tuple(capture.files.regions), self._settings.include_kernel
+        return await self._worker.in_thread(lambda: capture.snapshot(self._choice, kernel, regions))
 
-    async def _confirm(self, snapshot: Snapshot, collected: Collected) -> bool:
+    async def _confirm(self, snapshot: Snapshot, capture: Capture) -> bool:
         try:
             confirmed = await self._worker.in_thread(
-                lambda: self._ask("confirm", bool, collected, snapshot)
+                lambda: self._ask("confirm", bool, capture, snapshot)
             )
         except TailsnapError as error:
             self._metrics.add(catalogue.DECODE_ERRORS, reason=error.reason)
             if not self._giving_up:
                 log.warning("a call could not be confirmed, and is left out: %s", error.cause)
             return False
-        if not confirmed and collected.on_refuted:
-            collected.on_refuted()
+        if not confirmed and capture.on_refuted:
+            capture.on_refuted()
         return confirmed
 
-    def _ask(self, job: str, returns: type[T], collected: Collected, *arguments: object) -> T:
+    def _ask(self, job: str, returns: type[T], capture: Capture, *arguments: object) -> T:
         if self._giving_up:
             raise TailsnapError("Tailsnap was stopping", reason="shutdown")
-        files, seconds = collected.files, collected.seconds
+        files, seconds = capture.files, _SECONDS + (capture.size >> 20)
         return self._worker.call(job, returns, files, *arguments, seconds=seconds)
 
-    def _decode(self, snapshot: Snapshot, collected: Collected) -> tuple[DecodeResult, bool]:
+    def _decode(self, snapshot: Snapshot, capture: Capture) -> tuple[DecodeResult, bool]:
         """Also returns whether it failed."""
         settings = self._settings
         try:
@@ -150,10 +129,10 @@ class Reports:
                 keep_snapshot(
                     settings.working_directory,
                     snapshot,
-                    lambda: self._ask("events_text", str, collected, snapshot),
+                    lambda: self._ask("events_text", str, capture, snapshot),
                 )
-            limit, kernel = collected.max_spans, settings.include_kernel
-            decoded = self._ask("decode", DecodeResult, collected, snapshot, limit, kernel)
+            limit, kernel = capture.max_spans, settings.include_kernel
+            decoded = self._ask("decode", DecodeResult, capture, snapshot, limit, kernel)
             if snapshot.call and len(decoded.traces) != 1:
                 raise TailsnapError("the decoder gave no trace", reason="worker_failed")
         except TailsnapError as error:
@@ -165,21 +144,21 @@ class Reports:
         return decoded, False
 
     def _export(
-        self, report: Report, collected: Collected, decoded: DecodeResult, failed: bool
+        self, report: Report, capture: Capture, decoded: DecodeResult, failed: bool
     ) -> None:
         def done(result: str) -> None:
             self._ledger.on(events.Exported(report, result))
 
         for reason, count in decoded.errors.items():
             self._metrics.add(catalogue.DECODE_ERRORS, count, reason=reason)
-        resource, ended = collected.resource(), collected.capture.ended
+        resource = capture.resource()
         for step in self._ledger.on(events.Decoded(report, failed)):
             if isinstance(step, steps.Stop):
                 self.enough.set()
             elif isinstance(step, steps.Export) and step.trigger is not None:
                 [(_, summary)] = decoded.traces
                 self._measure(step.trigger, summary)
-        trigger = ended.slot.trigger.name if ended else None
+        trigger = capture.call.trigger if capture.call else None
         for trace, _ in decoded.traces:
             self._outputs.submit(replace(trace, resource=resource), trigger, done)
 

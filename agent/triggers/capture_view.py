@@ -1,0 +1,59 @@
+"""A trigger in a process, as capture sees it: an AttachedTrigger."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from ...bpf import layout
+from ...bpf.programs import Programs
+from ...exporters.model import Attributes
+from ..config.settings import Trigger
+from ..perf.event import PerfEvent
+from ..targets.regions import ProcessFiles
+from .attachment import Attachment
+from .overdue import catch_return
+from .watch import Watch
+
+
+@dataclass(frozen=True, slots=True)
+class CaptureView:
+    programs: Programs
+    watch: Watch
+    attachment: Attachment
+    spawn: Callable[[Coroutine[Any, Any, None]], object]
+
+    @property
+    def trigger(self) -> Trigger:
+        return self.attachment.slot.trigger
+
+    @property
+    def files(self) -> ProcessFiles:
+        return self.watch.image.files
+
+    @property
+    def resource(self) -> Callable[[], Attributes]:
+        return self.watch.resource
+
+    @property
+    def since(self) -> int:
+        return self.attachment.since
+
+    @property
+    def overdue(self) -> bool:
+        return self.attachment.overdue
+
+    def function_at(self, address: int, when: int) -> str:
+        return self.watch.function_at(self.attachment, address, when)
+
+    def catch_return(self, tid: int, return_address: int) -> PerfEvent | None:
+        if not self.attachment.may_end_unseen:
+            return None
+        return catch_return(self.programs, self.attachment.slot.index, tid, return_address)
+
+    def probe_return_address(self, address: int) -> None:
+        slot = self.attachment.slot
+        key = layout.ReturnKey(self.watch.pid, slot.index, address)
+        self.spawn(self.watch.probe_return_address(slot, key))
+
+    def note_false_match(self) -> None:
+        self.attachment.note_false_match()
