@@ -16,9 +16,9 @@ from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "stacks", "strands", "go_stacks", "records"),
-    *("arguments", "wait_ends", "endings"),
-    *("calls", "landings", "gate", "ticks", "waits", "goroutines"),
+    *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "arguments", "wait_ends"),
+    *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
+    *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go"),
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _MAP = re.compile(r"^BPF_(?:TABLE\((?:[^,]+, ){3}|\w+\()(\w+)", re.MULTILINE)

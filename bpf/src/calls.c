@@ -2,7 +2,7 @@
 
 static struct strand *caller(struct pt_regs *regs, u64 site)
 {
-	return site & SITE_GO ? this_goroutine(GO_CURRENT(regs), false) : this_thread(false);
+	return site & SITE_GO ? this_coroutine(current_coroutine(regs), false) : this_thread(false);
 }
 
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
@@ -63,8 +63,8 @@ int on_entry(struct pt_regs *ctx)
 	    !(strand = this_thread(true)))
 		return 0;
 	if (site & SITE_GO) {
-		strand->coroutine = GO_CURRENT(ctx);
-		if (!(strand = this_goroutine(GO_CURRENT(ctx), true)))
+		strand->coroutine = current_coroutine(ctx);
+		if (!(strand = this_coroutine(current_coroutine(ctx), true)))
 			return 0;
 	}
 	if (strand->wait.start)
@@ -138,7 +138,7 @@ int on_exit(struct pt_regs *ctx)
 		call->flags &= ~CALL_LEFT;
 		finish(ctx, strand, call, end);
 	}
-	retire_goroutine(strand);
+	retire_coroutine(strand);
 	return 0;
 }
 
@@ -199,7 +199,7 @@ int on_return(struct pt_regs *ctx)
 		call->flags &= ~CALL_END_HIDDEN;
 	call->flags &= ~CALL_LEFT;
 	finish(ctx, strand, call, (struct end){now, RETURNED, flags});
-	retire_goroutine(strand);
+	retire_coroutine(strand);
 	return 0;
 }
 

@@ -175,8 +175,8 @@ static bool frame_intact(struct call_state *call, u64 base)
 	       word == call->return_address || (word && word % PAGE_SIZE == 0 && word == uprobe_page());
 }
 
-/* A thread's state lasts as long as it does. Goroutines are too many for that. */
-static void retire_goroutine(struct strand *strand)
+/* A thread's state lasts as long as it does. Coroutines are too many for that. */
+static void retire_coroutine(struct strand *strand)
 {
 	struct strand_key key = strand->key;
 

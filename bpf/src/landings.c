@@ -2,13 +2,13 @@
 
 enum passage { STAYS, RESUMES, MAY_LEAVE, LEAVES };
 
-static enum passage passage_of(struct call_state *call, s64 position, bool is_goroutine)
+static enum passage passage_of(struct call_state *call, s64 position, bool is_coroutine)
 {
 	bool framed = call->flags & CALL_FRAMED;
 	/* An --until call starts in the probed function's caller, whose frame is a word higher. */
 	bool above = position > call->position + (framed ? 0 : 8);
 
-	if (is_goroutine)
+	if (is_coroutine)
 		return !above ? STAYS : framed ? LEAVES : MAY_LEAVE;
 	if (on_signal_stack(position) != on_signal_stack(call->position)) {
 		if (on_signal_stack(position))
@@ -62,7 +62,7 @@ static void land(struct strand *strand, u64 sp)
 			call->last_seen = now;
 		}
 	}
-	retire_goroutine(strand);
+	retire_coroutine(strand);
 }
 
 /* At the last jump of a longjmp, or of the unwinder. */

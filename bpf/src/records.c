@@ -80,7 +80,7 @@ static void append_memory(struct stack_record *record, u64 sp, u64 top)
 	*copied = readable;
 }
 
-static void copy_memory(struct stack_record *record, struct go_stacks *stacks, bool halved)
+static void copy_memory(struct stack_record *record, struct stacks *stacks, bool halved)
 {
 	u64 sp = record->header.regs.sp, end;
 
@@ -102,11 +102,11 @@ static void copy_memory(struct stack_record *record, struct go_stacks *stacks, b
 /* The registers are in the record already. */
 static void copy_stack(struct stack_record *record, struct strand *strand, u64 top)
 {
-	struct go_stacks stacks;
+	struct stacks stacks;
 
 	record->header.kernel_bytes = 0;
 	if (!FRAME_POINTERS)
-		find_go_stacks(&stacks, &record->header.regs, strand->key.coroutine, top);
+		find_stacks(&stacks, &record->header.regs, strand->key.coroutine, top);
 	if (FRAME_POINTERS || stacks.needs_frame_pointers)
 		walk_frame_pointers(record);
 	else
@@ -191,11 +191,11 @@ static void record_callers(void *ctx, struct strand *strand, u64 now)
 {
 	u32 slot = claim_slot();
 	struct stack_record *record = slot_record(slot);
-	struct go_stacks stacks;
+	struct stacks stacks;
 
 	if (record) {
 		read_user_regs(&record->header.regs);
-		find_go_stacks(&stacks, &record->header.regs, strand->key.coroutine, DEEPEST);
+		find_stacks(&stacks, &record->header.regs, strand->key.coroutine, DEEPEST);
 		/* At a `ret` the frame pointer is the caller's already, and its chain skips a frame. */
 		copy_memory(record, &stacks, stacks.second.sp);
 		record->header.kernel_bytes = 0;

@@ -1,4 +1,4 @@
-/* Finding the state of the thread or goroutine that is running. */
+/* Finding the state of the thread or coroutine that is running. */
 
 /* It counts, because older verifiers cannot tell when one pointer has reached another. */
 #define EACH_CALL(call, strand)                                                                    \
@@ -41,9 +41,9 @@ static void describe_task(struct task *description, u64 task)
 			      (void *)(task + OFFSET_task_struct_comm));
 }
 
-static struct strand *find_strand(u64 goroutine, u32 id, bool create)
+static struct strand *find_strand(u64 coroutine, u32 id, bool create)
 {
-	struct strand_key key = {.coroutine = goroutine, .id = id};
+	struct strand_key key = {.coroutine = coroutine, .id = id};
 	struct strand *strand = strands.lookup(&key);
 
 	if (strand || !create)
@@ -67,9 +67,9 @@ static struct strand *this_thread(bool create)
 	return find_strand(0, bpf_get_current_pid_tgid(), create);
 }
 
-static struct strand *this_goroutine(u64 goroutine, bool create)
+static struct strand *this_coroutine(u64 coroutine, bool create)
 {
-	return find_strand(goroutine, bpf_get_current_pid_tgid() >> 32, create);
+	return find_strand(coroutine, bpf_get_current_pid_tgid() >> 32, create);
 }
 
 static struct strand *task_thread(u64 task)
@@ -77,21 +77,21 @@ static struct strand *task_thread(u64 task)
 	return find_strand(0, kernel_word(task + OFFSET_task_struct_pid), false);
 }
 
-/* The watched goroutine that `thread`, which belongs to `task`, is running; else the thread. */
+/* The watched coroutine that `thread`, which belongs to `task`, is running; else the thread. */
 static struct strand *running_on(struct strand *thread, u64 task)
 {
-	struct strand *goroutine;
+	struct strand *coroutine;
 
 	if (!thread->coroutine)
 		return thread;
-	goroutine = find_strand(thread->coroutine, kernel_word(task + OFFSET_task_struct_tgid), false);
-	return goroutine && goroutine->tid == thread->tid ? goroutine : thread;
+	coroutine = find_strand(thread->coroutine, kernel_word(task + OFFSET_task_struct_tgid), false);
+	return coroutine && coroutine->tid == thread->tid ? coroutine : thread;
 }
 
-/* What a call's position is relative to. A goroutine's stack moves when it grows. */
+/* What a call's position is relative to. A coroutine's stack moves when it grows. */
 static u64 stack_base(struct strand *strand)
 {
-	return strand->key.coroutine ? user_word(strand->key.coroutine + G_STACK_HIGH) : 0;
+	return strand->key.coroutine ? coroutine_stack_base(strand->key.coroutine) : 0;
 }
 
 static bool in_any_call(struct strand *strand)

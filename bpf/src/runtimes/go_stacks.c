@@ -7,20 +7,10 @@
 #define TLS_G (-8)
 #define CALLBACK_FRAME 24 /* runtime.cgocallback's, up to the saved frame pointer */
 
-/* It ends a copy that holds both stacks. agent/runtimes/go/stacks.py reads it. */
-struct second_stack {
-	u64 offset; /* in the copy */
-	u64 sp;
-	u64 ip; /* where the goroutine left its stack; 0 when the second stack is the thread's own */
-	u64 mark;
-};
-#define SECOND_STACK_MARK 0x326b63617473a7f1ULL
-
-struct go_stacks {
-	u64 top, second_top; /* how far to copy each */
-	struct second_stack second;
-	u64 needs_frame_pointers; /* nothing else leads back to the goroutine's stack */
-};
+static u64 coroutine_stack_base(u64 g)
+{
+	return user_word(g + G_STACK_HIGH);
+}
 
 static bool on_stack_of(u64 g, u64 address)
 {
@@ -64,11 +54,11 @@ static bool is_callback_frame(u64 g0, u64 sp)
 }
 
 /* `g` is 0 for a strand that is a thread, which need not be Go's. */
-static void find_go_stacks(struct go_stacks *stacks, struct pt_regs *regs, u64 g, u64 top)
+static void find_stacks(struct stacks *stacks, struct pt_regs *regs, u64 g, u64 top)
 {
 	u64 sp = regs->sp, m, g0;
 
-	*stacks = (struct go_stacks){.top = top};
+	*stacks = (struct stacks){.top = top};
 	if (g) {
 		m = user_word(g + G_M);
 	} else {
