@@ -1,10 +1,8 @@
-"""`--attribute`: telling the kernel where the arguments are, and reading back what it found."""
+"""`--attribute`: telling the kernel where the arguments are."""
 
 from ...bpf import layout
 from ...bpf.layout import OperandKind
 from ...bpf.programs import Programs
-from ...exporters.model import Attributes
-from ...exporters.text import printable
 from ..arch.abi import REGISTER_WORDS
 from ..config.argument import Argument
 from ..errors import InputError
@@ -55,20 +53,3 @@ def _operand(argument: Argument, placement: Placement) -> layout.OperandFetch:
     operand.offsets[: len(offsets)] = offsets
     operand.sizes[: len(sizes)] = sizes
     return operand
-
-
-def argument_values(arguments: tuple[Argument, ...], found: layout.Arguments | None) -> Attributes:
-    """An argument whose memory could not be read is named in an attribute of its own."""
-    values: dict[str, str | int] = {}
-    for index, argument in enumerate(arguments):
-        if found is None or (length := found.lengths[index]) < 0:
-            continue
-        data = bytes(found.values[index])[:length]
-        if argument.string:
-            cut = "…" if length == layout.ARGUMENT_BYTES else ""
-            values[argument.name] = printable(data.removesuffix(b"\0")) + cut
-        else:
-            values[argument.name] = int.from_bytes(data, "little", signed=True)
-    if unread := [argument.name for argument in arguments if argument.name not in values]:
-        values["tailsnap.unreadable_attributes"] = ",".join(unread)
-    return values
