@@ -1,6 +1,7 @@
 """`--attribute`: the values that the kernel read at a call's entry."""
 
 from ...bpf import layout
+from ...exporters.attributes import UNREADABLE_ATTRIBUTES
 from ...exporters.model import Attributes
 from ...exporters.text import printable
 from ..config.argument import Argument
@@ -19,5 +20,5 @@ def argument_values(arguments: tuple[Argument, ...], found: layout.Arguments | N
         else:
             values[argument.name] = int.from_bytes(data, "little", signed=True)
     if unread := [argument.name for argument in arguments if argument.name not in values]:
-        values["tailsnap.unreadable_attributes"] = ",".join(unread)
+        values[UNREADABLE_ATTRIBUTES] = ",".join(unread)
     return values

@@ -18,6 +18,7 @@ from support.chart import render
 from support.otlp import read_traces
 from support.programs import TAILSNAP
 from support.stored_snapshots import read, written
+from tailsnap.agent.capture.arguments import argument_values
 from tailsnap.agent.cli.magic_trace import translate_arguments
 from tailsnap.agent.cli.main import COMMANDS, tailsnap
 from tailsnap.agent.cli.options import trace_options
@@ -28,7 +29,6 @@ from tailsnap.agent.targets.pod import Pods
 from tailsnap.agent.targets.pod_object import PodObject
 from tailsnap.agent.targets.resource import process_resource
 from tailsnap.agent.tree.root_span import bare_trace
-from tailsnap.agent.triggers.arguments import argument_values
 from tailsnap.exporters.health import HealthServer
 from tailsnap.exporters.metrics import CATALOGUE, Metrics
 
