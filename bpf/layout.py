@@ -105,7 +105,7 @@ class CounterState(Structure):
 class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
-        + _words("coroutine cpus next_tick")
+        + _words("coroutine cpus next_tick entry_ip entry_sp")
         + _fields(
             totals=Totals,
             wait=WaitState,

@@ -67,6 +67,8 @@ int on_entry(struct pt_regs *ctx)
 		if (!(strand = this_coroutine(current_coroutine(ctx), true)))
 			return 0;
 	}
+	strand->entry_ip = ctx->ip;
+	strand->entry_sp = ctx->sp;
 	if (strand->wait.start)
 		close_missed_wait(ctx, strand, bpf_ktime_get_ns());
 	base = site & SITE_GO ? stack_base(strand) : 0;

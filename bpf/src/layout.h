@@ -80,6 +80,7 @@ struct strand {
 	u64 coroutine; /* of a thread: the watched coroutine that it runs */
 	u64 cpus;      /* bit `cpu % 64` for each ring that holds its records */
 	u64 next_tick;
+	u64 entry_ip, entry_sp; /* at its latest hit of an entry's probe */
 	struct totals totals;
 	struct wait_state wait;
 	struct counter_state counters[MAX_EVENTS];

@@ -19,7 +19,7 @@ static struct stack_record *sample(struct perf_context *ctx, struct strand *stra
 		return NULL;
 	read_user_regs(&record->header.regs);
 	if (interrupted_kernel(&ctx->regs))
-		rewind_trap(&record->header.regs);
+		rewind_trap(&record->header.regs, strand);
 	if (lbr)
 		copy_branches(ctx, record);
 	else

@@ -67,7 +67,7 @@ int on_switch_out(struct tracepoint_context *ctx)
 	if (!record)
 		return 0;
 	read_user_regs(&record->header.regs);
-	rewind_trap(&record->header.regs);
+	rewind_trap(&record->header.regs, strand);
 	copy_stack(record, strand, open.top);
 	copy_kernel_stack(ctx, record);
 	return 0;

@@ -50,9 +50,14 @@ static void read_user_regs(struct pt_regs *regs)
 		regs->ip = kernel_word(utask + OFFSET_uprobe_task_vaddr);
 }
 
-/* Just after the trap, the instruction pointer is one past the int3. Padding ends on 16 bytes. */
-static void rewind_trap(struct pt_regs *regs)
+/*
+ * Just after the trap, the instruction pointer is one past the int3. Padding ends on 16 bytes.
+ * It is there too once the kernel has emulated a push of one byte, but then the stack has grown.
+ */
+static void rewind_trap(struct pt_regs *regs, struct strand *strand)
 {
+	if (regs->ip == strand->entry_ip + 1 && regs->sp == strand->entry_sp - 8)
+		return;
 	if ((s64)regs->orig_ax < 0 && regs->ip % 16 && (u8)user_word(regs->ip - 1) == INT3)
 		regs->ip--;
 }
