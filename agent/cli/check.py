@@ -19,15 +19,17 @@ from ..config.rule import Rule
 from ..config.settings import MAX_TRIGGERS, ExitProbe, Trigger
 from ..errors import TailsnapError
 from ..hardware.choice import choose
-from ..session.tracer import Measurement, Tracer
+from ..session.tracer import Tracer
 from ..targets import procfs
 from ..targets.matching import candidate_rules, triggers_in_place
 from ..targets.node import blind_spots, in_cluster, node_name
-from ..targets.pod import Placement, Pods
-from ..targets.pod_rules import weigh_requests
+from ..targets.pod import PodMembership, Pods
+from ..targets.pod_rules import grant_triggers
 from ..targets.process import Process, read_process
 from ..triggers.planner import Planner
-from ..triggers.survey import survey
+from ..triggers.dry_run import locate
+from ..triggers.kinds import kind_of
+from ..triggers.overhead import Measurement
 from .options import POSITIVE_DURATION
 
 logger = logging.getLogger(__name__)
@@ -84,11 +86,11 @@ async def _check(configuration: Configuration, measure: int | None) -> list[str]
     failed = []
     with Planner() as planner:
         for trigger, groups in _matches(rules, pods):
-            _say(f"\n{trigger.name}: {trigger.spec.text}, {_condition(trigger)}")
+            _say(f"\n{trigger.name}: {trigger.spec.text}, {kind_of(trigger).condition}")
             if not groups:
                 _say("  no running process matches; the agent would wait for one")
             for group, pids in groups.items():
-                if await _survey(planner, trigger, group, pids):
+                if await _show_location(planner, trigger, group, pids):
                     placed.setdefault(trigger, []).extend(pids[:_MEASURED_PROCESSES])
             if groups and trigger not in placed:
                 failed.append(trigger.name)
@@ -110,7 +112,7 @@ async def _pods() -> Pods:
 
 def _granted(configuration: Configuration, pods: Pods) -> Iterable[Rule]:
     room = MAX_TRIGGERS - len(configuration.rules)
-    for request in weigh_requests(pods, configuration.annotations, room, {}).values():
+    for request in grant_triggers(pods, configuration.annotations, room, {}).values():
         if request.refusal:
             logger.warning("ignoring %s of %s: %s", ANNOTATION, request.pod, request.refusal)
         yield from request.granted
@@ -121,20 +123,20 @@ def _matches(
 ) -> Iterable[tuple[Trigger, dict[_Group, list[int]]]]:
     matches: dict[Trigger, dict[_Group, list[int]]] = {rule.trigger: {} for rule in rules}
     for process in filter(None, map(read_process, sorted(procfs.pids()))):
-        placement = pods.locate(process.cgroups)
-        candidates = candidate_rules(rules, process, placement)
-        for trigger in triggers_in_place(candidates, process, placement):
-            group = _Group(_description(process, placement), _file(process.pid))
+        membership = pods.locate(process.cgroups)
+        candidates = candidate_rules(rules, process, membership)
+        for trigger in triggers_in_place(candidates, process, membership):
+            group = _Group(_description(process, membership), _file(process.pid))
             matches[trigger].setdefault(group, []).append(process.pid)
     return matches.items()
 
 
-def _description(process: Process, placement: Placement | None) -> str:
+def _description(process: Process, membership: PodMembership | None) -> str:
     text = process.executable or process.names[0]
     text += "".join(f" (started as {name})" for name in process.names[1:])
-    if placement:
-        text += f" in pod {placement.pod.namespace}/{placement.pod.name}"
-        text += f", container {placement.container}" if placement.container else ""
+    if membership:
+        text += f" in pod {membership.pod.namespace}/{membership.pod.name}"
+        text += f", container {membership.container}" if membership.container else ""
     else:
         text += "".join(f" in container {key[:12]}" for key in process.cgroups.container_ids)
     return printable(text)
@@ -149,12 +151,12 @@ def _file(pid: int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-async def _survey(planner: Planner, trigger: Trigger, group: _Group, pids: list[int]) -> bool:
+async def _show_location(planner: Planner, trigger: Trigger, group: _Group, pids: list[int]) -> bool:
     shown = ", ".join(map(str, pids[:_SHOWN_PIDS]))
     more = f" and {len(pids) - _SHOWN_PIDS} more" if len(pids) > _SHOWN_PIDS else ""
     _say(f"  {group.description}: PID {shown}{more}")
     try:
-        _say(await survey(pids[0], trigger, planner), indent=4)
+        _say(await locate(pids[0], trigger, planner), indent=4)
     except TailsnapError as error:
         _say(f"cannot be traced: {error}", indent=4)
         return False
@@ -171,7 +173,7 @@ async def _measure(
             for trigger, pids in placed.items():
                 _say(f"\n{trigger.name}, measured for {seconds:g} s:")
                 results = await asyncio.gather(
-                    *(tracer.measure(pid, trigger, seconds) for pid in pids), return_exceptions=True
+                    *(tracer.cost_meter.measure(pid, trigger, seconds) for pid in pids), return_exceptions=True
                 )
                 for pid, result in zip(pids, results, strict=True):
                     if isinstance(result, TailsnapError):
@@ -193,12 +195,6 @@ def _prediction(trigger: Trigger, measured: Measurement) -> str:
         return text
     verdict = "within" if cost <= budget else "the agent would back off: over"
     return f"{text}; {verdict} the {budget * 100:g}% budget"
-
-
-def _condition(trigger: Trigger) -> str:
-    if trigger.slower_than is None:
-        return "a snapshot at each hit"
-    return f"slower than {trigger.slower_than / 1e6:g} ms"
 
 
 def _say(text: str, indent: int = 0) -> None:

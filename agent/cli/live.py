@@ -12,9 +12,10 @@ from ..capture.tracking.steps import Loss
 from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
 from ..log_writer import publish_dropped_lines
-from ..session.family import Family
+from ..triggers.family import FORK_PAUSE_SECONDS, Family
+from ..triggers.kinds import kind_of
 from ..session.tracer import Tracer
-from ..triggers.image import NOT_LOADED
+from ..triggers.search import NOT_LOADED
 from .options import TraceOptions
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ _OUTSIDE_THE_LEDGER = {
 class Session:
     def __init__(self, options: TraceOptions, tracer: Tracer) -> None:
         self.tracer = tracer
-        self.family = Family(tracer, [trigger.name for trigger in options.triggers])
+        names = [trigger.name for trigger in options.triggers]
+        self.family = Family(tracer.lifetimes, tracer.services.thread, names)
         self.interrupted = asyncio.Event()
         self.ready = False
         self.has_lost_traces = False  # known once it has ended
@@ -73,6 +75,7 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
             flush_seconds=None,
             count=options.count,
             max_spans=options.max_spans,
+            event_pause=FORK_PAUSE_SECONDS,
         ) as tracer:
             for trigger in options.triggers:
                 tracer.define(trigger)
@@ -82,10 +85,11 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
 
                 address = options.metrics_address
                 stack.enter_context(
-                    HealthServer(address, metrics, tracer.healthy, lambda: session.ready)
+                    HealthServer(address, metrics, tracer.review.is_recent, lambda: session.ready)
                 )
             try:
-                yield session
+                with tracer.events.subscription(session.family.on_event):
+                    yield session
             finally:
                 session.family.stop()
     session.has_lost_traces = bool(
@@ -96,7 +100,7 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
         or metrics.value(catalogue.LOST_RECORDS, reason=Loss.SECOND_REPORT)
     )
     for trigger in options.triggers:
-        _summarise(trigger.name, metrics, timed=trigger.slower_than is not None)
+        _summarise(trigger.name, metrics, timed=kind_of(trigger).is_timed)
     for reason, what in _OUTSIDE_THE_LEDGER.items():
         if count := int(metrics.value(catalogue.LOST_RECORDS, reason=reason)):
             log.info("%s: %s", what, f"{count:,}")

@@ -58,7 +58,7 @@ async def _trace(options: TraceOptions, child: HeldChild) -> None:
         name = printable(os.path.basename(path))
         known = {"service.name": name, "process.executable.name": name}
         known["process.executable.path"] = printable(path)
-        files = await child.files(session.tracer.planner)
+        files = await child.files(session.tracer.services.planner)
         session.check([await session.family.add(child.pid, known, files, quietly=True)])
 
         def on_signal(number: int) -> None:

@@ -16,9 +16,10 @@ from ..errors import InputError, TailsnapError
 from ..targets import procfs
 from ..targets.matching import candidate_rules, triggers_in_place
 from ..targets.node import node_resource
-from ..targets.pod import Placement, Pods
+from ..targets.pod import PodMembership, Pods
 from ..targets.process import Process, follow_to_executable, read_process
 from ..targets.resource import process_resource
+from ..triggers.events import EventsLost, ProcessEvent, ProgramStarted
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class _Assignment:
     process: Process
     is_candidate: bool  # its executable meets some rule, so a move could give it triggers
     triggers: tuple[Trigger, ...]
-    placement: Placement | None
+    membership: PodMembership | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +112,13 @@ class Assignments:
         self._rules, self._pods = rules, pods
         self._must_scan = True
         self._wake.set()
+
+    def on_event(self, event: ProcessEvent) -> None:
+        match event:
+            case ProgramStarted(pid):
+                self.on_process(pid)
+            case EventsLost():
+                self.on_process(0)
 
     def on_process(self, pid: int) -> None:
         """`pid` has started or called exec; 0 says that such news was lost."""
@@ -221,10 +229,10 @@ class Assignments:
         if before and before.process.started == process.started:
             # An upgrade may move the running file aside, which does not make it another program.
             process = replace(before.process, cgroups=process.cgroups)
-        placement = self._pods.locate(process.cgroups)
-        rules = candidate_rules(self._rules, process, placement, links.leads)
+        membership = self._pods.locate(process.cgroups)
+        rules = candidate_rules(self._rules, process, membership, links.leads)
         return _Assignment(
-            process, bool(rules), triggers_in_place(rules, process, placement), placement
+            process, bool(rules), triggers_in_place(rules, process, membership), membership
         )
 
     async def _assign(self, pid: int) -> None:
@@ -243,11 +251,11 @@ class Assignments:
                 self._first.discard(pid)
 
     async def _watch(self, wanted: _Assignment) -> None:
-        pid, placement = wanted.process.pid, wanted.placement
+        pid, membership = wanted.process.pid, wanted.membership
         self._assigned[pid] = wanted
         self._renewed.discard(pid)
         resource = process_resource(
-            pid, {**node_resource(), **(placement.resource if placement else {})}
+            pid, {**node_resource(), **(membership.resource if membership else {})}
         )
         names = [trigger.name for trigger in wanted.triggers]
         logger.debug("triggers: %s", ", ".join(names) or "none", extra={"pid": pid})

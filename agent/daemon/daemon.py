@@ -18,7 +18,7 @@ from ..errors import TailsnapError
 from ..log_writer import publish_dropped_lines
 from ..targets.node import blind_spots, in_cluster, node_name
 from ..targets.pod import Pods
-from ..targets.pod_rules import Request, weigh_requests
+from ..targets.pod_rules import PodTriggers, grant_triggers
 from .configuration_file import ConfigurationFile
 from .pipeline import Pipeline, open_pipeline
 
@@ -35,7 +35,7 @@ class Daemon:
         self._metrics = Metrics()
         publish_dropped_lines(self._metrics)
         self._pods = Pods()
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str, PodTriggers] = {}
         self._names: set[str] = set()
         self._blind_spots: list[TailsnapError] = []
         self._tasks = asyncio.TaskGroup()
@@ -137,7 +137,7 @@ class Daemon:
         if not self._pipeline:
             return
         rules, policy = self._configuration.rules, self._configuration.annotations
-        requests = weigh_requests(self._pods, policy, MAX_TRIGGERS - len(rules), self._requests)
+        requests = grant_triggers(self._pods, policy, MAX_TRIGGERS - len(rules), self._requests)
         for uid, request in requests.items():
             if request.refusal and request != self._requests.get(uid):
                 logger.warning(
@@ -172,7 +172,7 @@ class Daemon:
     def _is_healthy(self) -> bool:
         pipeline = self._pipeline
         is_turning = time.monotonic() - self._heartbeat < _STUCK_SECONDS
-        return is_turning and (pipeline is None or pipeline.tracer.healthy())
+        return is_turning and (pipeline is None or pipeline.tracer.review.is_recent())
 
     def _is_ready(self) -> bool:
         pipeline = self._pipeline

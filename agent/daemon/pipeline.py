@@ -34,7 +34,7 @@ async def open_pipeline(
         outputs = stack.enter_context(Outputs(export, metrics))
         tracer = await stack.enter_async_context(Tracer(capture, outputs, metrics))
         assignments = Assignments(tracer)
-        tracer.on_process = assignments.on_process
+        stack.enter_context(tracer.events.subscription(assignments.on_event))
         task = tasks.create_task(assignments.run())
         try:
             yield Pipeline((capture, export), tracer, assignments)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ..config.rule import Match, Rule
 from ..config.settings import Trigger
-from .pod import Placement
+from .pod import PodMembership
 from .process import Process, is_tailsnap, leads_to_executable
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12,64}")
@@ -20,12 +20,12 @@ Leads = Callable[[str, Process], bool]
 def candidate_rules(
     rules: Iterable[Rule],
     process: Process,
-    placement: Placement | None,
+    membership: PodMembership | None,
     leads: Leads = leads_to_executable,
 ) -> list[Rule]:
     """The rules that `process` meets, or would meet in some other cgroup."""
     # A pod's rules are not even tried on other processes: that may open paths in their roots.
-    owners = ("", placement.pod.uid if placement and placement.container else "")
+    owners = ("", membership.pod.uid if membership and membership.container else "")
     found = [
         rule
         for rule in rules
@@ -35,13 +35,13 @@ def candidate_rules(
 
 
 def triggers_in_place(
-    rules: Iterable[Rule], process: Process, placement: Placement | None
+    rules: Iterable[Rule], process: Process, membership: PodMembership | None
 ) -> tuple[Trigger, ...]:
     """Of `candidate_rules`, the triggers of those that hold where the process is now."""
     return tuple(
         rule.trigger
         for rule in rules
-        if _pod_holds(rule.match, placement) and _cgroups_hold(rule.match, process, placement)
+        if _pod_holds(rule.match, membership) and _cgroups_hold(rule.match, process, membership)
     )
 
 
@@ -66,32 +66,32 @@ def _is_executable(glob: str, process: Process, leads: Leads) -> bool:
     )
 
 
-def _pod_holds(match: Match, placement: Placement | None) -> bool:
+def _pod_holds(match: Match, membership: PodMembership | None) -> bool:
     if not match.needs_pod:
         return True
-    if placement is None:
+    if membership is None:
         return False
-    pod = placement.pod
+    pod = membership.pod
     # A container that the pod's status does not list is its sandbox, or is about to be listed.
     # Only a named executable is reason to go in before it is.
-    if not placement.container and not match.executable:
+    if not membership.container and not match.executable:
         return False
     return (not match.namespace or any_glob(match.namespace, pod.namespace)) and all(
         key in pod.labels and any_glob([glob], pod.labels[key]) for key, glob in match.labels
     )
 
 
-def _cgroups_hold(match: Match, process: Process, placement: Placement | None) -> bool:
+def _cgroups_hold(match: Match, process: Process, membership: PodMembership | None) -> bool:
     cgroups = process.cgroups
     return (
-        (not match.container or _container_holds(match.container, process, placement))
+        (not match.container or _container_holds(match.container, process, membership))
         and (not match.unit or any_glob(match.unit, *_unit_names(cgroups.units)))
         and (not match.cgroup or _cgroup_holds(match.cgroup, cgroups.paths))
     )
 
 
-def _container_holds(globs: tuple[str, ...], process: Process, placement: Placement | None) -> bool:
-    if placement and placement.container and any_glob(globs, placement.container):
+def _container_holds(globs: tuple[str, ...], process: Process, membership: PodMembership | None) -> bool:
+    if membership and membership.container and any_glob(globs, membership.container):
         return True
     prefixes = tuple(glob for glob in globs if _CONTAINER_ID.fullmatch(glob))
     return any(key.startswith(prefixes) for key in process.cgroups.container_ids)

@@ -20,7 +20,7 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class PodMembership:
     pod: Pod
     container: str = ""  # empty for the sandbox, and until the kubelet reports the container
 
@@ -47,14 +47,14 @@ class Pods:
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._by_uid.values())
 
-    def locate(self, cgroups: Cgroups) -> Placement | None:
+    def locate(self, cgroups: Cgroups) -> PodMembership | None:
         # Only the outermost names count: a container may make groups below its own, and name
         # them after a neighbour's.
         if not cgroups.container_ids:
             return None  # perhaps a runtime's monitor, which is in the pod's group but not the pod
         if cgroups.pod_uids and (pod := self._by_uid.get(cgroups.pod_uids[0])):
             names = (pod.containers[key] for key in cgroups.container_ids if key in pod.containers)
-            return Placement(pod, next(names, ""))
+            return PodMembership(pod, next(names, ""))
         if pod := self._by_container.get(cgroups.container_ids[0]):
-            return Placement(pod, pod.containers[cgroups.container_ids[0]])
+            return PodMembership(pod, pod.containers[cgroups.container_ids[0]])
         return None

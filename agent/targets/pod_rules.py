@@ -10,7 +10,7 @@ from .pod import Pod, Pods
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class PodTriggers:
     """One pod's annotation, and what came of it."""
 
     pod: str  # NAMESPACE/NAME
@@ -24,9 +24,9 @@ class Request:
         return () if self.refusal else self.asked
 
 
-def weigh_requests(
-    pods: Pods, policy: AnnotationPolicy | None, room: int, earlier: dict[str, Request]
-) -> dict[str, Request]:
+def grant_triggers(
+    pods: Pods, policy: AnnotationPolicy | None, room: int, earlier: dict[str, PodTriggers]
+) -> dict[str, PodTriggers]:
     """By pod UID. At most `room` triggers are granted, first to the pods that have some already."""
     room = min(room, policy.triggers_per_node) if policy else 0
     asking = sorted(
@@ -41,13 +41,13 @@ def weigh_requests(
         if request.asked:
             fits = len(request.asked) <= room
             refusal = "" if fits else "this node has as many triggers as it allows"
-            request = Request(request.pod, request.text, policy, request.asked, refusal)
+            request = PodTriggers(request.pod, request.text, policy, request.asked, refusal)
         room -= len(request.granted)
         requests[pod.uid] = request
     return requests
 
 
-def _read(pod: Pod, policy: AnnotationPolicy | None) -> Request:
+def _read(pod: Pod, policy: AnnotationPolicy | None) -> PodTriggers:
     name = f"{pod.namespace}/{pod.name}"
     if policy is None:
         refusal = "kubernetes.annotations.enabled is false"
@@ -59,5 +59,5 @@ def _read(pod: Pod, policy: AnnotationPolicy | None) -> Request:
         except InputError as error:
             refusal = f"{error.cause}. {error.next_step}"
         else:
-            return Request(name, pod.triggers, policy, rules)
-    return Request(name, pod.triggers, policy, refusal=refusal)
+            return PodTriggers(name, pod.triggers, policy, rules)
+    return PodTriggers(name, pod.triggers, policy, refusal=refusal)

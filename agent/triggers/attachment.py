@@ -1,71 +1,87 @@
 """One trigger in one process: where it was found, and the probes that follow from that."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 
 from ...bpf import layout
-from ...bpf.layout import SiteFlag, site_constant
-from ...bpf.programs import Programs
-from ..errors import InputError
-from ..model.plan import Placement, Site
+from ...bpf.layout import SiteFlag
+from ..config.settings import Trigger
+from ..errors import InputError, TailsnapError
+from ..model.plan import Site
 from ..targets.mapped_file import MappedFile
-from .arguments import OperandTable
-from .probes import Probe, ProbeSet
+from .kinds.interface import Hooks
+from .probes import ProbeSet
+from .search import Placed
+from .services import Services
+from .sites import ProbeOptions
 from .table import Slot
 
 MAX_PROBES = 256
-MAX_RETURN_ADDRESSES = 16
-_MAX_DISTANCE = 0xFF
-_MAX_FRAME = 0xFFFFFF
-
-
-@dataclass(frozen=True, slots=True)
-class Placed:
-    file: MappedFile
-    placement: Placement
-
-
-def site_probe(
-    program: str, file: MappedFile, site: Site, trigger: int = 0, **site_is: int
-) -> Probe:
-    flags = SiteFlag(site_is.pop("flags", 0) | (SiteFlag.EMULATED if site.emulated else 0))
-    constant = site_constant(trigger, flags, **site_is)
-    return Probe(program, constant, file, site.offset, site.semaphore)
 
 
 class Attachment:
-    def __init__(
-        self, programs: Programs, operands: OperandTable, slot: Slot, pid: int, probes: ProbeSet
-    ) -> None:
+    def __init__(self, services: Services, slot: Slot, pid: int, probes: ProbeSet) -> None:
         self.slot = slot
         self.key = layout.AttachmentKey(pid, slot.index)
-        self.starts: list[Placed] = []
-        self.ends: list[Placed] = []  # of --until
         self.return_addresses: list[tuple[MappedFile, Site]] = []
         self.overdue = False
         self.paused = False
+        self.is_withdrawn = False
         self.held = False  # the process may copy its code, or has
         self.has_false_matches = False
         self.since = 0  # when the probes went live; 0 while they are not
-        self._programs = programs
-        self._operands = operands
+        self._hooks: Hooks | None = None
+        self._services = services
+        self._programs = services.programs
         self._probes = probes
 
     @property
-    def framed(self) -> bool:
-        """Whether a call ends with its function's frame."""
-        return self.slot.trigger.slower_than is not None and not self.slot.trigger.until
+    def trigger(self) -> Trigger:
+        return self._hooks.trigger if self._hooks else self.slot.trigger
+
+    @property
+    def is_resolved(self) -> bool:
+        return self._hooks is not None and not self._hooks.is_empty
+
+    @property
+    def starts(self) -> tuple[Placed, ...]:
+        return self._hooks.starts if self._hooks else ()
+
+    @property
+    def files(self) -> list[MappedFile]:
+        learnt = [file for file, _ in self.return_addresses]
+        return [*self._hooks.files, *learnt] if self._hooks else learnt
+
+    @property
+    def ends_at_return(self) -> bool:
+        return self._hooks is not None and self._hooks.ends_at_return
 
     @property
     def on_coroutines(self) -> bool:
-        timed = self.slot.trigger.slower_than is not None
+        timed = self.slot.kind.is_timed
         return timed and any(start.placement.convention.on_coroutines for start in self.starts)
 
     @property
     def may_end_unseen(self) -> bool:
         tail_calls = any(start.placement.tail_calls for start in self.starts)
-        return self.overdue or (self.framed and tail_calls and not self.on_coroutines)
+        return self.overdue or (self.ends_at_return and tail_calls and not self.on_coroutines)
+
+    def use(self, hooks: Hooks) -> None:
+        """Like the other changes, it reaches the probes with `apply`."""
+        self._hooks = hooks
+
+    def keep_within(self, stays: Callable[[MappedFile], bool]) -> None:
+        self._hooks = self._hooks.within(stays) if self._hooks else None
+        self.return_addresses = [each for each in self.return_addresses if stays(each[0])]
+
+    def hold(self, held: bool) -> None:
+        self.held = held
+
+    def set_overdue(self, overdue: bool) -> None:
+        self.overdue = overdue
+        self.slot.overdue |= overdue
+        self._services.table.write(self.slot)
 
     def note_false_match(self) -> None:
         """Another function was called from the same place, and taken for ours."""
@@ -76,18 +92,29 @@ class Attachment:
         known = (*planned, *self.return_addresses)
         return any(each is file and site.offset == offset for each, site in known)
 
+    async def add_return_address(self, file: MappedFile, site: Site) -> None:
+        """Raises TailsnapError, with the other probes put back, when it cannot be probed."""
+        self.return_addresses.append((file, site))
+        try:
+            await self.apply()
+        except TailsnapError:
+            self.return_addresses.pop()
+            with suppress(TailsnapError):
+                await self.apply()
+            raise
+
     async def apply(self) -> None:
         """Makes the kernel match. Raises TailsnapError, with no probe left, when it cannot."""
-        if self.paused or self.held or not self.starts:
+        if self.paused or self.held or not self._hooks or self._hooks.is_empty:
             self.clear()
             return
         if self.overdue and self.since:
             self._activate()  # before the probes at the returns go
         try:
-            probes = list(self._wanted())
+            probes = list(self._hooks.probes(self._options()))
             if len(probes) > MAX_PROBES:
                 raise InputError(
-                    f"{self.slot.trigger.spec.text} needs {len(probes)} probes",
+                    f"{self.trigger.spec.text} needs {len(probes)} probes",
                     f"The limit is {MAX_PROBES}. Trigger on its caller.",
                     reason="too_many",
                 )
@@ -100,6 +127,11 @@ class Attachment:
         else:
             self._activate()
 
+    def _options(self) -> ProbeOptions:
+        flags = SiteFlag.GO if self.on_coroutines else SiteFlag(0)
+        operands = self._services.operands
+        return ProbeOptions(self.slot.index, operands, flags, self.overdue, self.return_addresses)
+
     def _activate(self) -> None:
         if not self.since:
             self.since = time.monotonic_ns() & ~1
@@ -109,6 +141,13 @@ class Attachment:
     def pause(self) -> None:
         self.paused = True
         self._deactivate()
+
+    def resume(self) -> None:
+        self.paused = False
+
+    def withdraw(self) -> None:
+        self.is_withdrawn = True
+        self.pause()
 
     def _deactivate(self) -> None:
         """At once, although the probes take a while to close."""
@@ -120,54 +159,3 @@ class Attachment:
     def clear(self) -> None:
         self._deactivate()
         self._probes.clear()
-
-    def _wanted(self) -> Iterator[Probe]:
-        """Ways out come first: of two probes at one address, the kernel runs the newer first."""
-        index = self.slot.index
-        flags = SiteFlag(0)
-        if self.on_coroutines:
-            flags |= SiteFlag.GO
-        if self.framed:
-            flags |= SiteFlag.FRAMED
-        for end in self.ends:
-            yield site_probe("on_exit", end.file, end.placement.cheap_entry, index, flags=flags)
-        if self.framed and not self.overdue:
-            for file, site in self.return_addresses:
-                yield site_probe("on_return", file, site, index, flags=flags)
-            for start in self.starts:
-                for program, sites in (
-                    ("on_return", start.placement.return_addresses),
-                    ("on_tail_call", start.placement.tail_calls),
-                    ("on_exit", start.placement.returns),
-                ):
-                    for site in sites:
-                        yield site_probe(program, start.file, site, index, flags=flags)
-        for start in self.starts:
-            yield self._entry(start, flags)
-
-    def _entry(self, start: Placed, flags: SiteFlag) -> Probe:
-        trigger, placement = self.slot.trigger, start.placement
-        if self.framed and not placement.is_function:
-            raise InputError(
-                f"{trigger.spec.text} is a point inside a function, with no return to time",
-                "Name the probe that ends the call with --until.",
-                reason="no_return",
-            )
-        site = placement.cheap_entry
-        distance = site.offset - placement.entry.offset
-        if trigger.arguments or not 0 <= distance <= _MAX_DISTANCE or site.frame > _MAX_FRAME:
-            site, distance = placement.entry, 0
-        if trigger.slower_than is None:
-            flags |= SiteFlag.SNAPSHOT
-        if placement.loops_to_entry:
-            flags |= SiteFlag.LOOPS
-        return site_probe(
-            "on_entry",
-            start.file,
-            site,
-            self.slot.index,
-            flags=flags,
-            distance=distance,
-            frame=site.frame,
-            operands=self._operands.index(trigger.arguments, placement),
-        )

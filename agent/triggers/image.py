@@ -1,4 +1,4 @@
-"""The program that a process is running, and the search for a trigger in its files."""
+"""The program that a process is running, and the files that it has loaded."""
 
 import os
 import select
@@ -21,12 +21,8 @@ from ..targets import loader, procfs
 from ..targets.loaded import Loaded
 from ..targets.mapped_file import MappedFile
 from ..targets.regions import ProcessFiles, read_regions
-from .attachment import Placed
-from .planner import Planner
+from .patched_code import patched_offset
 
-NOT_LOADED = "library_not_loaded"
-_BREAKPOINT, _CALL, _LONG_NOP = b"\xcc", b"\xe8", b"\x0f"
-_ELSEWHERE = ("no_symbol", "bad_binary")  # these say least about the function
 
 
 class Image:
@@ -41,7 +37,7 @@ class Image:
         self.awaits_exec = bool(about_to_run)
         self.leaders = 1  # an exec by another thread makes that one the main thread
         self.has_leader = True
-        self._unreadable = ""  # the executable, when it is closed to us
+        self.unreadable = ""  # the executable, when it is closed to us
         self.loaded: dict[MappedFile, None] = {}  # the program first
         self.hanging: dict[Region, None] = {}  # those whose files could not be opened in time
         self._about_to_run = about_to_run
@@ -69,12 +65,15 @@ class Image:
             self._mapped.add(region)
         return bool(region.inode)
 
+    def note_exit(self, tid: int) -> None:
+        self.has_leader &= tid != self.pid
+
     def note_exec(self) -> None:
         self.leaders += not self.has_leader
         self.has_leader = True
         self._mapped.regions.clear()
         if not self.awaits_exec:
-            self._expected, self._unreadable = {}, ""
+            self._expected, self.unreadable = {}, ""
         self.awaits_exec = False
 
     async def refresh(self) -> None:
@@ -92,7 +91,7 @@ class Image:
         if program and not expected:
             name = printable(program)
             files = dict.fromkeys(sorted(files, key=lambda file: self.path_of(file) != name))
-            self._unreadable = "" if name in map(self.path_of, files) else program
+            self.unreadable = "" if name in map(self.path_of, files) else program
         self.loaded = files
 
     async def _settle(self) -> str | None:
@@ -141,7 +140,7 @@ class Image:
         """Raises where the process has other code than its file. The kernel runs the file's."""
         path = self.path_of(file)
         regions = [each for each in self._mapped.regions if self.files.file_of(each) is file]
-        compare = partial(_patched, self.pid, file, regions, offsets)
+        compare = partial(patched_offset, self.pid, file, regions, offsets)
         if regions and (offset := await file_threads.run(file.queue, compare, path)):
             cause = f"process {self.pid} has other code than {path} at file offset {offset:#x}"
             raise TailsnapError(cause, "It was patched in memory.", reason="code_differs")
@@ -155,75 +154,13 @@ class Image:
         """Unlike `is_alive`, false while the process is exiting."""
         return procfs.executable(self.pid) is not None and self.is_alive()
 
-    async def find(self, planner: Planner, spec: TriggerSpec) -> list[Placed]:
-        """In the named library; else in the first file that has it. Raises when there is none."""
-        found: list[Placed] = []
-        errors: list[TailsnapError] = []
-        for file in await self._candidates(spec):
-            try:
-                plan = await planner.plan(self.files, file, spec)
-            except TailsnapError as error:
-                if error.reason == "ambiguous":
-                    raise
-                errors.append(error)
-                continue
-            found += (Placed(file, placement) for placement in self._chosen(file, plan))
-            if not spec.library:
-                break
-        if found:
-            return found
-        for region in self.hanging:
-            if not spec.library or names_library(os.path.basename(spec.library), region.path):
-                raise MountHangingError(region.path)
-        if self._unreadable and not spec.library:
-            cause = f"cannot read {self._unreadable}, the executable of process {self.pid}"
-            raise TailsnapError(cause, "Give Tailsnap CAP_DAC_READ_SEARCH.", reason="no_access")
-        if errors:
-            raise next((each for each in errors if each.reason not in _ELSEWHERE), errors[0])
-        if spec.library:
-            cause = f"process {self.pid} has not loaded {spec.library}"
-            raise InputError(cause, "The trigger attaches when it does.", reason=NOT_LOADED)
-        cause = f"process {self.pid} runs no ELF file that can be read"
-        raise InputError(cause, "Kernel threads cannot be traced.", reason="bad_binary")
-
-    async def _candidates(self, spec: TriggerSpec) -> Iterable[MappedFile]:
-        if not spec.library:
-            return list(self.loaded)[: 1 if spec.kind is SpecKind.ADDRESS else None]
-        paths = self.files.paths
-        if "/" not in spec.library:
-            return [file for file in self.loaded if names_library(spec.library, paths[file])]
-        # A probe waits in a file until it is mapped, so a path leaves no call unseen.
-        directory = "/"
-        with suppress(OSError):
-            directory = os.readlink(f"/proc/{self.pid}/cwd")
-        path = os.path.join(directory, spec.library)
-        files = [file for file in self.loaded if paths[file] == path]
-        if named := await self.files.hold_path(path):
-            self._named[spec.library] = named
+    async def hold_named(self, name: str, path: str) -> MappedFile | None:
+        """The file that a trigger names by its path, which the process may never have loaded."""
+        if file := await self.files.hold_path(path):
+            self._named[name] = file
         else:
-            self._named.pop(spec.library, None)
-        return [f for f in dict.fromkeys((*files, named)) if f and not f.outdated]
-
-    def _chosen(self, file: MappedFile, plan: Plan) -> Sequence[Placement]:
-        """Of an IFUNC's implementations, the loader's choice; all of them until it has chosen."""
-        for address in self._ifunc_targets(file, plan):
-            if (region := self.files.region_at(address)) and self.files.file_of(region) is file:
-                offset = address - region.start + region.offset
-                if chosen := [p for p in plan.placements if 0 <= p.entry.offset - offset < 16]:
-                    return chosen[:1]
-        return plan.placements
-
-    def _ifunc_targets(self, file: MappedFile, plan: Plan) -> list[int]:
-        regions = [region for region in self.files.regions if self.files.file_of(region) is file]
-        if not plan.ifunc_slots or not regions:
-            return []
-        with suppress(OSError, StopIteration), open(f"/proc/{self.pid}/mem", "rb", 0) as memory:
-            lines = map(bytes.split, Path(f"/proc/{self.pid}/maps").read_bytes().splitlines())
-            first = next(line for line in lines if line[4] == b"%d" % regions[0].inode)
-            base = int(first[0].partition(b"-")[0], 16)
-            words = (os.pread(memory.fileno(), 8, base + slot) for slot in plan.ifunc_slots)
-            return [int.from_bytes(word, "little") for word in words]
-        return []
+            self._named.pop(name, None)
+        return file
 
     def __enter__(self) -> Self:
         return self
@@ -233,28 +170,3 @@ class Image:
         self.files.release()
 
 
-def _patched(pid: int, file: MappedFile, regions: list[Region], offsets: Collection[int]) -> int:
-    """An offset at which memory differs from the file other than by a uprobe, or 0."""
-    with suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
-        for region in regions:
-            link = f"/proc/{pid}/map_files/{region.start:x}-{region.end:x}"
-            for offset in offsets:
-                if region.start <= (address := region.start + offset - region.offset) < region.end:
-                    stored = os.pread(file.fd, 1, offset)
-                    present = os.pread(memory.fileno(), 1, address)
-                    if present in (stored, _BREAKPOINT) or (stored, present) == (_LONG_NOP, _CALL):
-                        continue
-                    # Another file may have taken its place meanwhile.
-                    if os.readlink(link) == os.readlink(f"/proc/self/fd/{file.fd}"):
-                        return offset
-    return 0
-
-
-def names_library(name: str, path: str) -> bool:
-    """libc.so.6 goes by "libc.so.6", "libc.so", "libc" and "c"."""
-    base = os.path.basename(path)
-    return any(
-        base == stem or base.startswith(f"{stem}.") or base.removeprefix(f"{stem}-")[:1].isdigit()
-        for stem in (name, f"lib{name}")
-        if base.startswith(stem)
-    )

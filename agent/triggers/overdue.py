@@ -50,7 +50,7 @@ def _has_breakpoints() -> bool:
 
 def why_not_overdue(attachment: Attachment) -> str:
     """Empty when `overdue` can serve this attachment."""
-    if not attachment.framed:
+    if not attachment.ends_at_return:
         return "its calls do not end at a return"
     if (attachment.slot.trigger.slower_than or 0) < SHORTEST_THRESHOLD:
         return f"its threshold is under {SHORTEST_THRESHOLD // MS} ms"

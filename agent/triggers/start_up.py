@@ -25,9 +25,10 @@ from ..targets import loader, procfs
 from ..targets.mapped_file import MappedFile
 from ..targets.program_age import START_UP_SECONDS, is_forked, program_age
 from .attachment import Attachment
-from .image import Image, names_library
+from .image import Image
 from .moved_code import MovedFile, moved_files
 from .planner import Planner
+from .search import Search, names_library
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,10 +49,10 @@ class StartUp:
     """`look_again` must lead to another `refuse_moved` and `holds_probes`."""
 
     def __init__(
-        self, planner: Planner, image: Image, look_again: Callable[[], Coroutine[Any, Any, None]]
+        self, planner: Planner, image: Image, look_again: Callable[[], Coroutine[Any, Any, None]], began: float | None = None
     ) -> None:
         self.habits: dict[MappedFile, Habits] = {}
-        self.began: float | None = None  # when the process was seen to start its program
+        self._began = began  # when the process was seen to start its program
         self._planner = planner
         self._image = image
         self._look_again = look_again
@@ -71,7 +72,7 @@ class StartUp:
             program, self._moved = await self._read(lambda: (loader.program(pid), moved_files(pid)))
         except MountHangingError:
             return
-        for moved, spec in product(self._moved, (trigger.spec, *trigger.until)):
+        for moved, spec in product(self._moved, attachment.slot.kind.specs):
             is_program = moved.path == program
             if not _may_name(spec, moved.path, is_program=is_program):
                 continue
@@ -79,7 +80,7 @@ class StartUp:
                 error = _moved(spec, moved.path, pid)
                 if attachment.since:
                     log.warning("%s has lost its probes: %s", trigger.name, error.cause)
-                attachment.held = True
+                attachment.hold(True)
                 attachment.clear()
                 raise error
 
@@ -94,7 +95,7 @@ class StartUp:
             if is_program and not moved.remaining and not spec.library:
                 # The search of the files that have code will take the program for unreadable.
                 try:
-                    await self._image.find(self._planner, spec)
+                    await Search(self._image, self._planner).find(spec)
                 except TailsnapError as other:
                     raise error if other.reason == "no_access" else other from None
             return ()
@@ -107,7 +108,7 @@ class StartUp:
         """`files` are those to be probed, which may not be loaded yet."""
         image, habits = self._image, {}
         if self._was_launched and not image.awaits_exec:
-            self.began = self.began or time.monotonic()
+            self._began = self._began or time.monotonic()
         for file in dict.fromkeys((*image.loaded, *files)):
             with suppress(TailsnapError):
                 habits[file] = (await self._planner.runtime(image.files, file)).habits
@@ -171,8 +172,8 @@ class StartUp:
         times = [
             each.time / 1e9 for each in image.files.regions if image.files.file_of(each) is file
         ]
-        if self.began and not self._is_forked():
-            times.append(self.began)
+        if self._began and not self._is_forked():
+            times.append(self._began)
         ages = [time.monotonic() - each for each in times if each]
         return min([program_age(image.pid), *ages])
 

@@ -11,6 +11,8 @@ from ...exporters.metrics import Metrics
 from ..capture.tracking.steps import CaptureOutcome
 from ..config.settings import Trigger
 from ..errors import InputError
+from .kinds import kind_of
+from .kinds.interface import TriggerKind
 
 MS = 1_000_000
 # Python hears of a call in time to speed up the ticks, and before the rings forget its start.
@@ -23,6 +25,7 @@ _SLOW_DEADLINE_TIMER = 10 * MS
 class Slot:
     index: int
     trigger: Trigger
+    kind: TriggerKind
     overdue: bool = False  # in some process
     objections: set[str] = field(default_factory=set)  # to `overdue`, so that each is said once
 
@@ -48,7 +51,8 @@ class TriggerTable:
     def add(self, trigger: Trigger) -> Slot:
         if len(self.by_index) == layout.MAX_TRIGGERS:
             raise InputError(f"more than {layout.MAX_TRIGGERS} triggers", reason="too_many")
-        slot = Slot(next(i for i in self._indexes if i not in self.by_index), trigger)
+        index = next(i for i in self._indexes if i not in self.by_index)
+        slot = Slot(index, trigger, kind_of(trigger))
         self._programs.triggers.reset(slot.index)
         self.write(slot)
         with self._lock:

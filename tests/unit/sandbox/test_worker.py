@@ -12,7 +12,7 @@ from support.programs import build
 from tailsnap.agent.binaries.local_files import LocalFiles
 from tailsnap.agent.errors import InputError, TailsnapError
 from tailsnap.agent.sandbox.worker import Worker
-from tailsnap.agent.triggers.image import names_library
+from tailsnap.agent.triggers.search import names_library
 
 ATTEMPTS = """
 import os, socket

@@ -10,7 +10,7 @@ from tailsnap.agent.config.configuration import parse_configuration
 from tailsnap.agent.targets.cgroup import parse_cgroups
 from tailsnap.agent.targets.matching import candidate_rules, triggers_in_place
 from tailsnap.agent.targets.pod import Pod, Pods
-from tailsnap.agent.targets.pod_rules import weigh_requests
+from tailsnap.agent.targets.pod_rules import grant_triggers
 from tailsnap.agent.targets.process import Process, read_process
 from tailsnap.agent.targets.resource import process_resource
 
@@ -158,13 +158,13 @@ def policy(settings=""):
     ],
 )
 def test_an_annotation_reaches_only_its_own_pods_containers(cgroup, expected):
-    rules = weigh_requests(PODS, policy(), 256, {})[UID].granted
+    rules = grant_triggers(PODS, policy(), 256, {})[UID].granted
     assert gets(rules, in_cgroup(cgroup)) is expected
 
 
 def test_a_pods_trigger_has_the_operators_limits_and_a_name_that_it_cannot_choose():
     pod = Pod(UID, "cache", "redis-0", triggers="{name: mine, function: f, slower_than: 1s}")
-    (rule,) = weigh_requests(Pods([pod]), policy(), 256, {})[UID].granted
+    (rule,) = grant_triggers(Pods([pod]), policy(), 256, {})[UID].granted
     assert (rule.trigger.name, rule.trigger.limits.overhead) == ("pod:cache/redis-0/1", 0.01)
 
 
@@ -187,15 +187,15 @@ def test_a_pods_trigger_has_the_operators_limits_and_a_name_that_it_cannot_choos
 )
 def test_an_annotation_beyond_what_the_operator_allows_is_refused(text, settings, refusal):
     pods = Pods([Pod(UID, "cache", "redis-0", triggers=text)])
-    request = weigh_requests(pods, None if settings is None else policy(settings), 256, {})[UID]
+    request = grant_triggers(pods, None if settings is None else policy(settings), 256, {})[UID]
     assert refusal in request.refusal
     assert not request.granted
 
 
 def test_on_a_full_node_a_new_pod_waits_and_displaces_none():
     one, newcomer = policy("triggers_per_node: 1"), Pod(OTHER_UID, "web", "new", triggers=ASK)
-    requests = weigh_requests(Pods([POD]), one, 256, {})
-    requests = weigh_requests(Pods([newcomer, POD]), one, 256, requests)
+    requests = grant_triggers(Pods([POD]), one, 256, {})
+    requests = grant_triggers(Pods([newcomer, POD]), one, 256, requests)
     assert requests[UID].granted
     assert "as many triggers" in requests[OTHER_UID].refusal
-    assert weigh_requests(Pods([newcomer]), one, 256, requests)[OTHER_UID].granted
+    assert grant_triggers(Pods([newcomer]), one, 256, requests)[OTHER_UID].granted

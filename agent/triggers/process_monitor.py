@@ -10,13 +10,16 @@ from ..capture.flight_recorder import FlightRecorder
 from ..capture.threads import ThreadHardware
 from ..model.snapshot import Region
 from ..perf.sideband import Exited, Lost, Named, Sideband, Started
-from ..triggers.watch import Watch
+from .events import ChildForked, EventsLost, FilesChanged, ProcessEvents, ProgramReplaced, ProgramStarted
+from .watch import Watch
 
 _CHECK_SECONDS = 0.5
 _CHECKED_A_SECOND = 100
 
 
-class Processes:
+class ProcessMonitor:
+    """After a read it waits for `pause` seconds, so that a busy node wakes it in batches."""
+
     def __init__(
         self,
         sideband: Sideband,
@@ -24,13 +27,11 @@ class Processes:
         history: FlightRecorder,
         hardware: ThreadHardware,
         metrics: Metrics,
+        events: ProcessEvents,
+        pause: float,
     ) -> None:
-        self.on_start: Callable[[int], None] = lambda _: None  # or exec; 0 when any may have
-        self.on_fork: Callable[[int], None] = lambda _: None  # of a watched process: the child
-        self.on_end: Callable[[int], None] = lambda _: None
-        self.on_exec: Callable[[Watch, int], None] = lambda *_: None  # and when it happened
-        self.on_new_file: Callable[[Watch], object] = lambda _: None
-        self.pause = 0.1  # after a read, so that a busy node wakes us in batches
+        self._events = events
+        self._pause = pause
         self._sideband = sideband
         self._watches = watches
         self._history = history
@@ -55,7 +56,7 @@ class Processes:
         seconds = max(_CHECK_SECONDS, len(self._watches) / _CHECKED_A_SECOND)
         self._checking = self._loop.call_later(seconds, self._check)
         for watch in [watch for watch in self._watches.values() if watch.is_behind()]:
-            self.on_new_file(watch)
+            self._events.emit(FilesChanged(watch.pid))
 
     def _listen(self) -> None:
         # Adding the reader can use up a wake-up, so look once more afterwards.
@@ -65,7 +66,7 @@ class Processes:
     def _woken(self) -> None:
         if self.read():
             self._loop.remove_reader(self._sideband.fd)
-            self._timer = self._loop.call_later(self.pause, self._listen)
+            self._timer = self._loop.call_later(self._pause, self._listen)
 
     def read(self) -> bool:
         """Returns whether anything had happened."""
@@ -85,15 +86,15 @@ class Processes:
             else:
                 self._thread_changed(watch, change)
         for watch in grown:
-            self.on_new_file(watch)
+            self._events.emit(FilesChanged(watch.pid))
         return self._sideband.was_busy
 
     def _announce(self, change: Started | Named | Exited | Region) -> None:
         forked = isinstance(change, Started) and change.pid == change.tid
         if change.pid and (forked or (isinstance(change, Named) and change.by_exec)):
-            self._loop.call_soon(lambda: self.on_start(change.pid))
+            self._events.emit_soon(ProgramStarted(change.pid))
         if forked and isinstance(change, Started) and change.parent_pid in self._watches:
-            self._loop.call_soon(lambda: self.on_fork(change.pid))
+            self._events.emit_soon(ChildForked(change.pid))
 
     def _thread_changed(self, watch: Watch, change: Started | Named | Exited) -> None:
         if isinstance(change, Started):
@@ -101,17 +102,16 @@ class Processes:
             self._hardware.add_thread(change.pid, change.tid)
         elif isinstance(change, Exited):
             self._hardware.remove_thread(change.tid)
-            watch.image.has_leader &= change.tid != change.pid
+            watch.image.note_exit(change.tid)
         else:
             self._history.name(change.pid, change.tid, change.name)
             if change.by_exec:
-                watch.execed = not watch.lasting
-                watch.image.note_exec()
-                self.on_exec(watch, change.time)
+                watch.note_exec()
+                self._events.emit(ProgramReplaced(watch.pid, change.time))
 
     def _recover(self, lost: Lost) -> dict[Watch, None]:
         self._metrics.add(catalogue.LOST_RECORDS, lost.records, reason="process_events")
-        self._loop.call_soon(lambda: self.on_start(0))
+        self._events.emit_soon(EventsLost())
         for watch in self._watches.values():
             watch.image.reread(lost.time)
         return dict.fromkeys(self._watches.values())

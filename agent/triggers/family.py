@@ -6,8 +6,13 @@ from collections.abc import Mapping, Sequence
 from ...exporters.model import Attributes
 from ..errors import TailsnapError
 from ..targets.resource import process_resource
-from .tracer import Tracer
+from .events import ChildForked, ProcessEvent, ProgramStarted, WatchEnded
+from .lifetimes import Lifetimes
+from .probes import ProbeThread
+from .watch import WatchRequest
 
+# A child goes untraced until its fork is read.
+FORK_PAUSE_SECONDS = 0.002
 # Each probe takes the kernel tens of milliseconds to close. When children come and go faster
 # than that, only those that stay a while get any.
 _BUSY_BACKLOG = 32
@@ -15,16 +20,22 @@ _PROBATION_SECONDS = 0.25
 
 
 class Family:
-    def __init__(self, tracer: Tracer, names: Sequence[str]) -> None:
+    def __init__(self, lifetimes: Lifetimes, thread: ProbeThread, names: Sequence[str]) -> None:
         self.all_gone = asyncio.Event()
-        self._tracer = tracer
+        self._lifetimes = lifetimes
+        self._thread = thread
         self._names = names
         self._resources: dict[int, dict[str, str | bool | int | float]] = {}
         self._adoptions: set[asyncio.Task[None]] = set()
-        tracer.processes.pause = 0.002
-        tracer.processes.on_fork = self._forked
-        tracer.processes.on_end = self._ended
-        tracer.on_process = self._execed
+
+    def on_event(self, event: ProcessEvent) -> None:
+        match event:
+            case ChildForked(pid):
+                self._forked(pid)
+            case ProgramStarted(pid):
+                self._execed(pid)
+            case WatchEnded(pid):
+                self._ended(pid)
 
     async def add(
         self,
@@ -35,15 +46,9 @@ class Family:
         quietly: bool = False,
     ) -> Mapping[str, TailsnapError]:
         resource = self._resources[pid] = dict(process_resource(pid, known))
-        failures = await self._tracer.watch(
-            pid,
-            self._names,
-            lambda: resource,
-            lasting=True,
-            about_to_run=about_to_run,
-            quietly=quietly,
-        )
-        if not self._tracer.watches(pid):
+        request = WatchRequest(pid, self._names, lambda: resource, lasting=True)
+        failures = await self._lifetimes.watch(request, about_to_run=about_to_run, quietly=quietly)
+        if pid not in self._lifetimes.watches:
             self._ended(pid)
         return failures
 
@@ -53,7 +58,7 @@ class Family:
         task.add_done_callback(self._adopted)
 
     async def _adopt(self, pid: int) -> None:
-        if self._tracer.probe_thread.backlog > _BUSY_BACKLOG:
+        if self._thread.backlog > _BUSY_BACKLOG:
             await asyncio.sleep(_PROBATION_SECONDS)
         await self.add(pid, quietly=True)
 
@@ -75,6 +80,5 @@ class Family:
             self.all_gone.set()
 
     def stop(self) -> None:
-        self._tracer.processes.on_fork = lambda _: None
         for task in self._adoptions:
             task.cancel()

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -11,12 +11,14 @@ from ...bpf import layout
 from ...exporters import metrics as catalogue
 from ..capture.following import Following
 from ..config.settings import ExitProbe
-from ..triggers.attachment import Attachment
-from ..triggers.budget import Action, Budget, Usage
-from ..triggers.costs import Costs
-from ..triggers.debug_registers import why_wanted
-from ..triggers.overdue import why_not_overdue
-from ..triggers.watch import Probing, Watch
+from .attachment import Attachment
+from .budget import Action, Budget, Usage
+from .costs import Costs
+from .debug_registers import why_wanted
+from .overdue import why_not_overdue
+from .services import Services
+from .watch import Watch
+from .watches import count_processes
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +41,8 @@ class _Reading:
 
 
 class Overhead:
-    def __init__(self, probing: Probing, following: Following, costs: Costs) -> None:
-        self._probing = probing
+    def __init__(self, services: Services, following: Following, costs: Costs) -> None:
+        self._services = services
         self._following = following
         self._costs = costs
         self._readings: WeakKeyDictionary[Attachment, _Reading] = WeakKeyDictionary()
@@ -49,9 +51,9 @@ class Overhead:
 
     def usage(self, watch: Watch, attachment: Attachment) -> Usage:
         """Since the last time that this was asked. The runtime's probes count for each trigger."""
-        hits = self._probing.programs.probe_hits
+        hits = self._services.programs.probe_hits
         own = hits.get(attachment.key) or layout.Hits()
-        shared = self._costs.of(hits.get(watch.runtime_key) or layout.Hits())
+        shared = self._costs.of(hits.get(watch.runtime.key) or layout.Hits())
         cost = self._costs.of(own) + shared
         now = _Reading(time.monotonic_ns(), cost, own.calls, own.slow_calls)
         before = self._readings.get(attachment)
@@ -69,34 +71,29 @@ class Overhead:
         if why_not_overdue(attachment):
             return Measurement(usage.calls, usage.ratio, usage.ratio)
         emulated = all(start.placement.cheap_entry.emulated for start in attachment.starts)
-        cheap = emulated and not attachment.slot.trigger.arguments
+        cheap = emulated and not attachment.trigger.arguments
         entry = self._costs.emulated if cheap else self._costs.stepped
         return Measurement(usage.calls, usage.ratio, min(usage.ratio, usage.calls * entry / 1e9))
 
-    def review(self, watches: Collection[Watch]) -> list[Watch]:
+    def review(self, watches: Mapping[int, Watch]) -> list[Watch]:
         """Returns the watches whose probes have to change."""
         changed = {}
         worst: dict[str, float] = defaultdict(float)
-        for watch in watches:
-            for attachment in () if watch.measuring else watch.attachments.values():
+        for watch in watches.values():
+            for attachment in () if watch.request.measuring else watch.attachments.values():
                 # Over a shorter time, one burst would look like a flood.
                 settled = 0 < attachment.since < time.monotonic_ns() - _SHORTEST_WINDOW
                 if not settled and not attachment.paused:
                     continue
                 usage = self.usage(watch, attachment) if attachment.since else Usage(0, 0, 0)
-                name = attachment.slot.trigger.name
+                name = attachment.trigger.name
                 worst[name] = max(worst[name], usage.ratio)
                 if self._act(watch, attachment, usage):
                     changed[watch.pid] = watch
-        for name in self._probing.table.by_name:
-            self._probing.metrics.set(catalogue.TRIGGER_OVERHEAD_RATIO, worst[name], trigger=name)
-        self.count_processes(watches)
+        for name in self._services.table.by_name:
+            self._services.metrics.set(catalogue.TRIGGER_OVERHEAD_RATIO, worst[name], trigger=name)
+        count_processes(self._services, watches)
         return list(changed.values())
-
-    def count_processes(self, watches: Collection[Watch]) -> None:
-        live = Counter(slot for w in watches for slot, each in w.attachments.items() if each.since)
-        for name, slot in self._probing.table.by_name.items():
-            self._probing.metrics.set(catalogue.TRIGGER_PROCESSES, live[slot], trigger=name)
 
     def _keeps_off(self, watch: Watch) -> bool:
         """Whether `auto` must leave the process's debug registers alone. Once seen, for good."""
@@ -109,7 +106,7 @@ class Overhead:
         return watch in self._own_breakpoints
 
     def _act(self, watch: Watch, attachment: Attachment, usage: Usage) -> bool:
-        trigger = attachment.slot.trigger
+        trigger = attachment.trigger
         budget = self._budgets.setdefault(attachment, Budget(trigger.limits.overhead))
         auto = trigger.exit_probe is ExitProbe.AUTO
         if auto and attachment.overdue and (attachment.has_false_matches or self._keeps_off(watch)):
@@ -123,22 +120,22 @@ class Overhead:
             return False
         cost = f"{usage.calls:,.0f} calls a second cost {usage.ratio:.1%} of a core"
         if action in (Action.OVERDUE, Action.DETACH):
-            self._probing.metrics.add(
+            self._services.metrics.add(
                 catalogue.TRIGGER_BACKOFFS, trigger=trigger.name, action=action.value
             )
         if action is Action.OVERDUE:
-            watch.set_overdue(attachment, True)
+            attachment.set_overdue(True)
             self._following.arm_all(watch.pid, attachment.slot.index)
             level, news = logging.WARNING, f"{cost}; now timing only calls that near the threshold"
             news += ", each with one of its thread's four hardware breakpoints"
         elif action is Action.SITES:
-            watch.set_overdue(attachment, False)
+            attachment.set_overdue(False)
             level, news = logging.INFO, "timing every call again"
         elif action is Action.DETACH:
             attachment.pause()
             level, news = logging.WARNING, f"{cost}, over budget; detached for {budget.pause:.0f} s"
         else:
-            attachment.paused = False
+            attachment.resume()
             level, news = logging.INFO, "attaching again"
         fields = {"trigger": trigger.name, "pid": watch.pid, "action": action.value}
         log.log(level, "%s in %d: %s", trigger.name, watch.pid, news, extra=fields)

@@ -1,0 +1,73 @@
+"""What a kind of trigger is asked: whether a trigger is its own, and how to hook a process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from ...config.settings import Trigger
+from ...config.trigger_spec import TriggerSpec
+from ...model.plan import Site
+from ...targets.mapped_file import MappedFile
+from ..arguments import OperandTable
+from ..probes import Probe
+from ..search import Placed, Search
+from ..sites import ProbeOptions
+
+
+@dataclass(frozen=True)
+class Hooks(ABC):
+    """What a trigger has resolved to in one process."""
+
+    ends_at_return: ClassVar[bool] = False  # a call ends with its function's frame
+
+    trigger: Trigger  # as it applies to this process
+    starts: tuple[Placed, ...]
+
+    @abstractmethod
+    def probes(self, options: ProbeOptions) -> Iterable[Probe]:
+        """Ways out come first: of two probes at one address, the kernel runs the newer first."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.starts
+
+    @property
+    def files(self) -> list[MappedFile]:
+        return [start.file for start in self.starts]
+
+    def within(self, stays: Callable[[MappedFile], bool]) -> Self:
+        """What is left when the other files are gone."""
+        return replace(self, starts=tuple(each for each in self.starts if stays(each.file)))
+
+    def describe(self, path_of: Callable[[MappedFile], str]) -> str:
+        """What was chosen, for the user."""
+        places = (f"{each.placement.name} in {path_of(each.file)}" for each in self.starts)
+        return ", ".join(dict.fromkeys(places))
+
+
+class TriggerKind(ABC):
+    """An instance serves one trigger, in all of its processes."""
+
+    is_timed: ClassVar[bool] = True  # else a hit reports its thread's recent history
+
+    def __init__(self, trigger: Trigger) -> None:
+        self.trigger = trigger
+
+    @staticmethod
+    @abstractmethod
+    def accepts(trigger: Trigger) -> bool: ...
+
+    @abstractmethod
+    async def resolve(self, search: Search) -> Hooks:
+        """Raises TailsnapError with the reason. Asked again when the process's files change."""
+
+    @property
+    def specs(self) -> tuple[TriggerSpec, ...]:
+        """The code that it names, which the process must not have moved."""
+        return (self.trigger.spec,)
+
+    @property
+    def condition(self) -> str:
+        """When it reports, for the user."""
+        return f"slower than {(self.trigger.slower_than or 0) / 1e6:g} ms"

@@ -1,0 +1,20 @@
+"""What every watch works with."""
+
+from dataclasses import dataclass
+
+from ...bpf.programs import Programs
+from ...exporters.metrics import Metrics
+from .arguments import OperandTable
+from .planner import Planner
+from .probes import ProbeThread
+from .table import TriggerTable
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    programs: Programs
+    thread: ProbeThread
+    planner: Planner
+    operands: OperandTable
+    table: TriggerTable
+    metrics: Metrics
