@@ -1,6 +1,6 @@
 """A trigger in a process, as capture sees it: an AttachedTrigger."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from ..perf.event import PerfEvent
 from ..targets.regions import ProcessFiles
 from .attachment import Attachment
 from .overdue import catch_return
+from .services import Services
+from .tasks import Tasks
 from .watch import Watch
 
 
@@ -20,11 +22,11 @@ class CaptureView:
     programs: Programs
     watch: Watch
     attachment: Attachment
-    spawn: Callable[[Coroutine[Any, Any, None]], object]
+    tasks: Tasks
 
     @property
     def trigger(self) -> Trigger:
-        return self.attachment.slot.trigger
+        return self.attachment.trigger
 
     @property
     def files(self) -> ProcessFiles:
@@ -53,7 +55,16 @@ class CaptureView:
     def probe_return_address(self, address: int) -> None:
         slot = self.attachment.slot
         key = layout.ReturnKey(self.watch.pid, slot.index, address)
-        self.spawn(self.watch.probe_return_address(slot, key))
+        self.tasks.spawn(self.watch.probe_return_address(slot, key))
 
     def note_false_match(self) -> None:
         self.attachment.note_false_match()
+
+
+def find_trigger(
+    services: Services, watches: Mapping[int, Watch], tasks: Tasks, pid: int, index: int
+) -> CaptureView | None:
+    watch, slot = watches.get(pid), services.table.by_index.get(index)
+    if watch and slot and (attachment := watch.attachments.get(slot)):
+        return CaptureView(services.programs, watch, attachment, tasks)
+    return None

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 
-from ..capture.strands import forget_goroutines
 from .services import Services
 from .watch import Watch
 
@@ -25,4 +24,4 @@ class AbandonedCoroutines:
             if time.monotonic() - when > _CLOSING_SECONDS and not self._services.thread.backlog:
                 del self._since[pid]
                 if not (pid in self._watches and self._watches[pid].follows_coroutines):
-                    forget_goroutines(self._services.programs, pid)
+                    self._services.programs.strands.forget_coroutines(pid)

@@ -4,8 +4,8 @@ from functools import partial
 
 from ..capture.tracking.events import TriggerAdded, TriggerRemoved
 from ..config.settings import Trigger
-from ..session.ledger import Ledger
-from ..session.notices import Notices
+from ..capture.ledger import Ledger
+from ..capture.dispatcher import Dispatcher
 from .lifetimes import Lifetimes
 from .services import Services
 from .tasks import Tasks
@@ -18,14 +18,14 @@ class Definitions:
         self,
         services: Services,
         lifetimes: Lifetimes,
-        notices: Notices,
+        dispatcher: Dispatcher,
         ledger: Ledger,
         tasks: Tasks,
     ) -> None:
         self._services = services
         self._table = services.table
         self._lifetimes = lifetimes
-        self._notices = notices
+        self._dispatcher = dispatcher
         self._ledger = ledger
         self._tasks = tasks
 
@@ -54,7 +54,7 @@ class Definitions:
         """Returns the watches that had the trigger."""
         if not (slot := self._table.by_name.get(name)):
             return []
-        self._notices.drain()
+        self._dispatcher.drain()
         users = [each for each in self._lifetimes.watches.values() if slot in each.attachments]
         for watch in users:
             watch.choose([other for other in watch.attachments if other is not slot])

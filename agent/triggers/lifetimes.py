@@ -4,11 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ...exporters import metrics as catalogue
 from ..errors import TailsnapError
-from ..session.notices import Notices
+from ..capture.dispatcher import Dispatcher
 from ..targets.program_age import RecentStarts
 from .coroutines import AbandonedCoroutines
 from .events import (
@@ -41,7 +40,7 @@ class Lifetimes:
         services: Services,
         watches: Watches,
         monitor: ProcessMonitor,
-        notices: Notices,
+        dispatcher: Dispatcher,
         recording: RecordingControl,
         abandoned: AbandonedCoroutines,
         events: ProcessEvents,
@@ -52,7 +51,7 @@ class Lifetimes:
         self._services = services
         self._table = watches
         self._monitor = monitor
-        self._notices = notices
+        self._dispatcher = dispatcher
         self._recording = recording
         self._abandoned = abandoned
         self._events = events
@@ -77,7 +76,7 @@ class Lifetimes:
             return {}
         except OSError as error:
             return self._unreachable(request, error)
-        self._notices.drain()
+        self._dispatcher.drain()
         watch.renew(request)
         # Shielded, because a probe that is being opened cannot be called back.
         await asyncio.shield(self.reconcile(watch, quietly=quietly))
@@ -118,7 +117,7 @@ class Lifetimes:
             case ProgramReplaced(pid, when):
                 watch = self.watches[pid]
                 if watch.has_coroutines:
-                    self._notices.end_goroutines(pid, when)
+                    self._dispatcher.end_coroutines(pid, when)
                 if watch.execed:
                     asyncio.get_running_loop().call_later(_AFTER_EXEC_SECONDS, self.end, watch)
 
@@ -126,17 +125,17 @@ class Lifetimes:
         if watch.ended:
             return
         self._monitor.read()
-        self._notices.drain()
+        self._dispatcher.drain()
         if watch.request.whole and not watch.image.awaits_exec:
-            self._notices.report_history(watch, self._max_spans)
+            self._dispatcher.report_process(watch.pid, watch.image.files, watch.resource, self._max_spans)
         if watch.has_coroutines and not watch.image.is_alive():
-            self._notices.end_goroutines(watch.pid, time.monotonic_ns())
+            self._dispatcher.end_coroutines(watch.pid, time.monotonic_ns())
         elif watch.has_coroutines:
             self._abandoned.note(watch.pid)
         watch.stop()
         self._table.remove(watch)
         asyncio.get_running_loop().remove_reader(watch.image.pidfd)
-        self._notices.process_gone(watch.pid)
+        self._dispatcher.process_gone(watch.pid)
         self._recording.remove(watch)
         self._tasks.spawn(watch.close())
         self._recording.settle()

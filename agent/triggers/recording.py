@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..capture.history import History
+from ..capture.flight_recorder import FlightRecorder
 from ..capture.recorder import Recorder
 from ..capture.threads import ThreadHardware
 from .services import Services
@@ -16,7 +16,7 @@ class RecordingControl:
         services: Services,
         watches: Mapping[int, Watch],
         recorder: Recorder,
-        history: History,
+        history: FlightRecorder,
         hardware: ThreadHardware,
     ) -> None:
         self._services = services
