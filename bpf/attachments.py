@@ -48,10 +48,3 @@ class Attachments:
 
     def remove_return_probe(self, pid: int, trigger: int, address: int) -> None:
         self._return_probes.discard(ReturnKey(pid, trigger, address))
-
-    # SHIM
-    def __setitem__(self, key: AttachmentKey, state: layout.AttachmentState) -> None:
-        self._states[key] = state
-
-    def discard(self, key: AttachmentKey) -> None:
-        self._states.discard(key)

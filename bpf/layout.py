@@ -34,7 +34,7 @@ CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
 EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED")
-SiteFlag = IntFlag("SiteFlag", "EMULATED GO FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
+SiteFlag = IntFlag("SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
@@ -158,9 +158,6 @@ class AttachmentKey(Structure):
 
 class AttachmentState(Structure):
     _fields_ = _words("since overdue")
-
-
-Attachment = AttachmentState  # SHIM
 
 
 class Hits(Structure):

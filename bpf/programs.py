@@ -28,9 +28,6 @@ class CompileOptions:
     extra_events: int = 0
 
 
-Features = CompileOptions  # SHIM
-
-
 class Programs:
     def __init__(self, options: CompileOptions) -> None:
         possible = Path("/sys/devices/system/cpu/possible").read_text()
@@ -54,10 +51,6 @@ class Programs:
         self.strands = Strands(maps)
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
-        self.notices = self.events  # SHIM
-        self.probe_hits = self.attachments._hits  # SHIM
-        self.held_child = self.attachments._held_child  # SHIM
-        self.return_probes = self.attachments._return_probes  # SHIM
 
     def load(self, name: str, kind: ProgramType, constant: int = 0) -> int:
         """The descriptor of program `name` with `constant` in it. It stays ours."""

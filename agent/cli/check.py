@@ -26,10 +26,10 @@ from ..targets.node import blind_spots, in_cluster, node_name
 from ..targets.pod import PodMembership, Pods
 from ..targets.pod_rules import grant_triggers
 from ..targets.process import Process, read_process
-from ..triggers.planner import Planner
 from ..triggers.dry_run import locate
 from ..triggers.kinds import kind_of
 from ..triggers.overhead import Measurement
+from ..triggers.planner import Planner
 from .options import POSITIVE_DURATION
 
 logger = logging.getLogger(__name__)
@@ -151,7 +151,9 @@ def _file(pid: int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-async def _show_location(planner: Planner, trigger: Trigger, group: _Group, pids: list[int]) -> bool:
+async def _show_location(
+    planner: Planner, trigger: Trigger, group: _Group, pids: list[int]
+) -> bool:
     shown = ", ".join(map(str, pids[:_SHOWN_PIDS]))
     more = f" and {len(pids) - _SHOWN_PIDS} more" if len(pids) > _SHOWN_PIDS else ""
     _say(f"  {group.description}: PID {shown}{more}")
@@ -173,7 +175,8 @@ async def _measure(
             for trigger, pids in placed.items():
                 _say(f"\n{trigger.name}, measured for {seconds:g} s:")
                 results = await asyncio.gather(
-                    *(tracer.cost_meter.measure(pid, trigger, seconds) for pid in pids), return_exceptions=True
+                    *(tracer.cost_meter.measure(pid, trigger, seconds) for pid in pids),
+                    return_exceptions=True,
                 )
                 for pid, result in zip(pids, results, strict=True):
                     if isinstance(result, TailsnapError):

@@ -12,9 +12,9 @@ from ..capture.tracking.steps import Loss
 from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
 from ..log_writer import publish_dropped_lines
+from ..session.tracer import Tracer
 from ..triggers.family import FORK_PAUSE_SECONDS, Family
 from ..triggers.kinds import kind_of
-from ..session.tracer import Tracer
 from ..triggers.search import NOT_LOADED
 from .options import TraceOptions
 

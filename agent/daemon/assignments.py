@@ -89,7 +89,7 @@ class Assignments:
         self._retries: dict[int, _Retry] = {}
         self._attaching: set[int] = set()
         self._matching: dict[str, bool] = {}  # as last logged, by trigger
-        self._slots = asyncio.Semaphore(_MAX_ATTACHING)
+        self._attaching_at_once = asyncio.Semaphore(_MAX_ATTACHING)
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._must_scan = False
@@ -237,7 +237,7 @@ class Assignments:
 
     async def _assign(self, pid: int) -> None:
         try:
-            async with self._slots:
+            async with self._attaching_at_once:
                 # Read again: while this waited, the PID may have passed to another process.
                 if wanted := await self._follow_links_for(pid):
                     await self._watch(wanted)

@@ -103,7 +103,15 @@ class Tracer:
         recording = RecordingControl(services, watches, kernel.recorder, history, hardware)
         abandoned = AbandonedCoroutines(services, watches)
         self.lifetimes = lifetimes = Lifetimes(
-            services, table, monitor, dispatcher, recording, abandoned, events, tasks, self._max_spans
+            services,
+            table,
+            monitor,
+            dispatcher,
+            recording,
+            abandoned,
+            events,
+            tasks,
+            self._max_spans,
         )
         self._definitions = Definitions(services, lifetimes, dispatcher, ledger, tasks)
         overhead = Overhead(services, dispatcher.following, kernel.costs)

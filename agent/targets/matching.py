@@ -90,7 +90,9 @@ def _cgroups_hold(match: Match, process: Process, membership: PodMembership | No
     )
 
 
-def _container_holds(globs: tuple[str, ...], process: Process, membership: PodMembership | None) -> bool:
+def _container_holds(
+    globs: tuple[str, ...], process: Process, membership: PodMembership | None
+) -> bool:
     if membership and membership.container and any_glob(globs, membership.container):
         return True
     prefixes = tuple(glob for glob in globs if _CONTAINER_ID.fullmatch(glob))

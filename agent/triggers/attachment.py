@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...bpf import layout
 from ...bpf.layout import SiteFlag
 from ..config.settings import Trigger
 from ..errors import InputError, TailsnapError
@@ -15,15 +14,17 @@ from .probes import ProbeSet
 from .search import Placed
 from .services import Services
 from .sites import ProbeOptions
-from .table import Slot
+from .table import Definition
 
 MAX_PROBES = 256
 
 
 class Attachment:
-    def __init__(self, services: Services, slot: Slot, pid: int, probes: ProbeSet) -> None:
-        self.slot = slot
-        self.key = layout.AttachmentKey(pid, slot.index)
+    def __init__(
+        self, services: Services, definition: Definition, pid: int, probes: ProbeSet
+    ) -> None:
+        self.definition = definition
+        self.pid = pid
         self.return_addresses: list[tuple[MappedFile, Site]] = []
         self.overdue = False
         self.paused = False
@@ -33,12 +34,12 @@ class Attachment:
         self.since = 0  # when the probes went live; 0 while they are not
         self._hooks: Hooks | None = None
         self._services = services
-        self._programs = services.programs
+        self._kernel = services.programs.attachments
         self._probes = probes
 
     @property
     def trigger(self) -> Trigger:
-        return self._hooks.trigger if self._hooks else self.slot.trigger
+        return self._hooks.trigger if self._hooks else self.definition.trigger
 
     @property
     def is_resolved(self) -> bool:
@@ -59,7 +60,7 @@ class Attachment:
 
     @property
     def on_coroutines(self) -> bool:
-        timed = self.slot.kind.is_timed
+        timed = self.definition.kind.is_timed
         return timed and any(start.placement.convention.on_coroutines for start in self.starts)
 
     @property
@@ -80,8 +81,8 @@ class Attachment:
 
     def set_overdue(self, overdue: bool) -> None:
         self.overdue = overdue
-        self.slot.overdue |= overdue
-        self._services.table.write(self.slot)
+        self.definition.overdue |= overdue
+        self._services.table.write(self.definition)
 
     def note_false_match(self) -> None:
         """Another function was called from the same place, and taken for ours."""
@@ -128,15 +129,16 @@ class Attachment:
             self._activate()
 
     def _options(self) -> ProbeOptions:
-        flags = SiteFlag.GO if self.on_coroutines else SiteFlag(0)
+        flags = SiteFlag.COROUTINE if self.on_coroutines else SiteFlag(0)
         operands = self._services.operands
-        return ProbeOptions(self.slot.index, operands, flags, self.overdue, self.return_addresses)
+        return ProbeOptions(
+            self.definition.index, operands, flags, self.overdue, self.return_addresses
+        )
 
     def _activate(self) -> None:
         if not self.since:
             self.since = time.monotonic_ns() & ~1
-            self._programs.probe_hits[self.key] = layout.Hits()
-        self._programs.attachments[self.key] = layout.Attachment(self.since, self.overdue)
+        self._kernel.activate(self.pid, self.definition.index, self.since, overdue=self.overdue)
 
     def pause(self) -> None:
         self.paused = True
@@ -153,8 +155,7 @@ class Attachment:
         """At once, although the probes take a while to close."""
         if self.since:
             self.since = 0
-            self._programs.attachments.discard(self.key)
-            self._programs.probe_hits.discard(self.key)
+            self._kernel.deactivate(self.pid, self.definition.index)
 
     def clear(self) -> None:
         self._deactivate()

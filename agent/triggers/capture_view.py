@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from ...bpf import layout
 from ...bpf.programs import Programs
 from ...exporters.model import Attributes
 from ..config.settings import Trigger
@@ -50,12 +48,10 @@ class CaptureView:
     def catch_return(self, tid: int, return_address: int) -> PerfEvent | None:
         if not self.attachment.may_end_unseen:
             return None
-        return catch_return(self.programs, self.attachment.slot.index, tid, return_address)
+        return catch_return(self.programs, self.attachment.definition.index, tid, return_address)
 
     def probe_return_address(self, address: int) -> None:
-        slot = self.attachment.slot
-        key = layout.ReturnKey(self.watch.pid, slot.index, address)
-        self.tasks.spawn(self.watch.probe_return_address(slot, key))
+        self.tasks.spawn(self.watch.probe_return_address(self.attachment.definition, address))
 
     def note_false_match(self) -> None:
         self.attachment.note_false_match()
@@ -64,7 +60,7 @@ class CaptureView:
 def find_trigger(
     services: Services, watches: Mapping[int, Watch], tasks: Tasks, pid: int, index: int
 ) -> CaptureView | None:
-    watch, slot = watches.get(pid), services.table.by_index.get(index)
-    if watch and slot and (attachment := watch.attachments.get(slot)):
+    watch, definition = watches.get(pid), services.table.by_index.get(index)
+    if watch and definition and (attachment := watch.attachments.get(definition)):
         return CaptureView(services.programs, watch, attachment, tasks)
     return None

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from ..capture.dispatcher import Dispatcher
+from ..capture.ledger import Ledger
 from ..capture.tracking.events import TriggerAdded, TriggerRemoved
 from ..config.settings import Trigger
-from ..capture.ledger import Ledger
-from ..capture.dispatcher import Dispatcher
 from .lifetimes import Lifetimes
 from .services import Services
 from .tasks import Tasks
@@ -35,10 +35,12 @@ class Definitions:
         if old and old.trigger == trigger:
             return
         users = self._withdraw(trigger.name)
-        slot = self._table.add(trigger)
-        self._ledger.on(TriggerAdded(slot.index, trigger.name, trigger.limits.traces_per_minute))
+        definition = self._table.add(trigger)
+        self._ledger.on(
+            TriggerAdded(definition.index, trigger.name, trigger.limits.traces_per_minute)
+        )
         for watch in users:
-            watch.choose([*watch.attachments, slot])
+            watch.choose([*watch.attachments, definition])
             self._lifetimes.reconcile(watch)
         count_processes(self._services, self._lifetimes.watches)
 
@@ -52,13 +54,15 @@ class Definitions:
 
     def _withdraw(self, name: str) -> list[Watch]:
         """Returns the watches that had the trigger."""
-        if not (slot := self._table.by_name.get(name)):
+        if not (definition := self._table.by_name.get(name)):
             return []
         self._dispatcher.drain()
-        users = [each for each in self._lifetimes.watches.values() if slot in each.attachments]
+        users = [
+            each for each in self._lifetimes.watches.values() if definition in each.attachments
+        ]
         for watch in users:
-            watch.choose([other for other in watch.attachments if other is not slot])
-        self._table.remove(slot)
-        unload = partial(self._services.programs.unload_trigger, slot.index)
+            watch.choose([other for other in watch.attachments if other is not definition])
+        self._table.remove(definition)
+        unload = partial(self._services.programs.unload_trigger, definition.index)
         self._tasks.spawn(self._services.thread.run(unload))
         return users

@@ -46,14 +46,14 @@ class CostMeter:
         """Attaches the trigger for a while, alone, and exports nothing."""
         counted = replace(trigger, still_running_after=None, exit_probe=ExitProbe.SITES)
         self._definitions.define(counted)
-        self._table.mute(slot := self._table.by_name[trigger.name])
+        self._table.mute(definition := self._table.by_name[trigger.name])
         request = WatchRequest(pid, [trigger.name], dict, measuring=True)
         try:
             if failures := await self._lifetimes.watch(request):
                 raise failures[trigger.name]
             if not (watch := self._lifetimes.watches.get(pid)):
                 raise TailsnapError(f"process {pid} has exited", reason="no_process")
-            attachment = watch.attachments[slot]
+            attachment = watch.attachments[definition]
             self._overhead.usage(watch, attachment)
             await asyncio.sleep(seconds)
             return self._overhead.predict(attachment, self._overhead.usage(watch, attachment))

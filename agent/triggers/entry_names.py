@@ -5,7 +5,7 @@ from collections import OrderedDict
 from ..targets.mapped_file import MappedFile
 from ..targets.regions import ProcessFiles
 from .attachment import Attachment
-from .table import Slot
+from .table import Definition
 
 _REMEMBERED = 4096
 
@@ -13,11 +13,11 @@ _REMEMBERED = 4096
 class EntryNames:
     def __init__(self, files: ProcessFiles) -> None:
         self._files = files
-        self._names: OrderedDict[tuple[Slot, MappedFile, int], str] = OrderedDict()
+        self._names: OrderedDict[tuple[Definition, MappedFile, int], str] = OrderedDict()
 
     def remember(self, attachment: Attachment) -> None:
         for start in attachment.starts:
-            entry = (attachment.slot, start.file, start.placement.entry.offset)
+            entry = (attachment.definition, start.file, start.placement.entry.offset)
             self._names[entry] = start.placement.name
             self._names.move_to_end(entry)
         while len(self._names) > _REMEMBERED:
@@ -28,7 +28,7 @@ class EntryNames:
         for region in reversed(self._files.regions):
             if region.start <= address < region.end and region.time <= when:
                 file, offset = self._files.file_of(region), address - region.start + region.offset
-                if file and (name := self._names.get((attachment.slot, file, offset))):
+                if file and (name := self._names.get((attachment.definition, file, offset))):
                     return name
         starts = attachment.starts
         return starts[0].placement.name if starts else attachment.trigger.spec.name

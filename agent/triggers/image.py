@@ -7,22 +7,18 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 from ...exporters.text import printable
 from ..binaries import file_threads
 from ..binaries.file_threads import MountHangingError
-from ..config.trigger_spec import SpecKind, TriggerSpec
-from ..errors import InputError, TailsnapError
-from ..model.plan import Placement, Plan
+from ..errors import TailsnapError
 from ..model.snapshot import Region
 from ..targets import loader, procfs
 from ..targets.loaded import Loaded
 from ..targets.mapped_file import MappedFile
 from ..targets.regions import ProcessFiles, read_regions
 from .patched_code import patched_offset
-
 
 
 class Image:
@@ -168,5 +164,3 @@ class Image:
     def __exit__(self, *_: object) -> None:
         os.close(self.pidfd)
         self.files.release()
-
-

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from ...exporters import metrics as catalogue
-from ..errors import TailsnapError
 from ..capture.dispatcher import Dispatcher
+from ..errors import TailsnapError
 from ..targets.program_age import RecentStarts
 from .coroutines import AbandonedCoroutines
 from .events import (
@@ -127,7 +127,9 @@ class Lifetimes:
         self._monitor.read()
         self._dispatcher.drain()
         if watch.request.whole and not watch.image.awaits_exec:
-            self._dispatcher.report_process(watch.pid, watch.image.files, watch.resource, self._max_spans)
+            self._dispatcher.report_process(
+                watch.pid, watch.image.files, watch.resource, self._max_spans
+            )
         if watch.has_coroutines and not watch.image.is_alive():
             self._dispatcher.end_coroutines(watch.pid, time.monotonic_ns())
         elif watch.has_coroutines:

@@ -52,10 +52,10 @@ def why_not_overdue(attachment: Attachment) -> str:
     """Empty when `overdue` can serve this attachment."""
     if not attachment.ends_at_return:
         return "its calls do not end at a return"
-    if (attachment.slot.trigger.slower_than or 0) < SHORTEST_THRESHOLD:
+    if (attachment.definition.trigger.slower_than or 0) < SHORTEST_THRESHOLD:
         return f"its threshold is under {SHORTEST_THRESHOLD // MS} ms"
     if attachment.on_coroutines:
-        return "goroutines change thread"
+        return "its calls change thread"
     if any(start.placement.loops_to_entry for start in attachment.starts):
         return "the function jumps back to its own entry"
     return "" if _has_breakpoints() else "this machine has no hardware breakpoints"

@@ -2,12 +2,11 @@
 
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary, WeakSet
 
-from ...bpf import layout
 from ...exporters import metrics as catalogue
 from ..capture.following import Following
 from ..config.settings import ExitProbe
@@ -51,9 +50,9 @@ class Overhead:
 
     def usage(self, watch: Watch, attachment: Attachment) -> Usage:
         """Since the last time that this was asked. The runtime's probes count for each trigger."""
-        hits = self._services.programs.probe_hits
-        own = hits.get(attachment.key) or layout.Hits()
-        shared = self._costs.of(hits.get(watch.runtime.key) or layout.Hits())
+        kernel = self._services.programs.attachments
+        own = kernel.hits(watch.pid, attachment.definition.index)
+        shared = self._costs.of(kernel.runtime_hits(watch.pid))
         cost = self._costs.of(own) + shared
         now = _Reading(time.monotonic_ns(), cost, own.calls, own.slow_calls)
         before = self._readings.get(attachment)
@@ -125,7 +124,7 @@ class Overhead:
             )
         if action is Action.OVERDUE:
             attachment.set_overdue(True)
-            self._following.arm_all(watch.pid, attachment.slot.index)
+            self._following.arm_all(watch.pid, attachment.definition.index)
             level, news = logging.WARNING, f"{cost}; now timing only calls that near the threshold"
             news += ", each with one of its thread's four hardware breakpoints"
         elif action is Action.SITES:

@@ -10,7 +10,9 @@ from ..targets.mapped_file import MappedFile
 _BREAKPOINT, _CALL, _LONG_NOP = b"\xcc", b"\xe8", b"\x0f"
 
 
-def patched_offset(pid: int, file: MappedFile, regions: list[Region], offsets: Collection[int]) -> int:
+def patched_offset(
+    pid: int, file: MappedFile, regions: list[Region], offsets: Collection[int]
+) -> int:
     """An offset at which memory differs from the file other than by a uprobe, or 0."""
     with suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
         for region in regions:
@@ -25,5 +27,3 @@ def patched_offset(pid: int, file: MappedFile, regions: list[Region], offsets: C
                     if os.readlink(link) == os.readlink(f"/proc/self/fd/{file.fd}"):
                         return offset
     return 0
-
-

@@ -1,7 +1,7 @@
 """Applies the node's forks, execs and mappings to the watches that they concern."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Self
 
 from ...exporters import metrics as catalogue
@@ -10,7 +10,14 @@ from ..capture.flight_recorder import FlightRecorder
 from ..capture.threads import ThreadHardware
 from ..model.snapshot import Region
 from ..perf.sideband import Exited, Lost, Named, Sideband, Started
-from .events import ChildForked, EventsLost, FilesChanged, ProcessEvents, ProgramReplaced, ProgramStarted
+from .events import (
+    ChildForked,
+    EventsLost,
+    FilesChanged,
+    ProcessEvents,
+    ProgramReplaced,
+    ProgramStarted,
+)
 from .watch import Watch
 
 _CHECK_SECONDS = 0.5

@@ -1,9 +1,5 @@
 """Probes where tail calls were seen to return, so that the next is timed however short it is."""
 
-from contextlib import suppress
-from ctypes import c_uint64
-
-from ...bpf import layout
 from ..errors import TailsnapError
 from ..model.snapshot import Region
 from .attachment import Attachment
@@ -16,17 +12,17 @@ _REMEMBERED = 4096
 
 class ReturnAddresses:
     def __init__(self, services: Services, image: Image) -> None:
-        self._programs = services.programs
+        self._kernel = services.programs.attachments
         self._planner = services.planner
         self._image = image
-        self._told: list[tuple[layout.ReturnKey, Region]] = []  # to the kernel
+        self._told: list[tuple[int, int, Region]] = []  # trigger, address and its region
 
-    async def probe(self, attachment: Attachment, key: layout.ReturnKey) -> None:
+    async def probe(self, attachment: Attachment, address: int) -> None:
         files = self._image.files
-        region = files.region_at(key.address)
+        region = files.region_at(address)
         if not region or not (file := files.file_of(region)):
             return
-        offset = key.address - region.start + region.offset
+        offset = address - region.start + region.offset
         if not attachment.probes_return_address(file, offset):
             if len(attachment.return_addresses) >= MAX_RETURN_ADDRESSES:
                 return
@@ -37,16 +33,18 @@ class ReturnAddresses:
                 await attachment.add_return_address(file, sites[0])
             except TailsnapError:
                 return
-        self._programs.return_probes[key] = c_uint64(attachment.since + 1)
-        self._told.append((key, region))
+        pid, index = self._image.pid, attachment.definition.index
+        self._kernel.add_return_probe(pid, index, address, attachment.since)
+        self._told.append((index, address, region))
         if len(self._told) > _REMEMBERED:
-            self._programs.return_probes.discard(self._told.pop(0)[0])
+            index, address, _ = self._told.pop(0)
+            self._kernel.remove_return_probe(pid, index, address)
 
     def forget_unmapped(self) -> None:
         files, loaded = self._image.files, self._image.loaded
         told, self._told = self._told, []
-        for key, region in told:
-            if files.region_at(key.address) == region and files.file_of(region) in loaded:
-                self._told.append((key, region))
+        for index, address, region in told:
+            if files.region_at(address) == region and files.file_of(region) in loaded:
+                self._told.append((index, address, region))
             else:
-                self._programs.return_probes.discard(key)
+                self._kernel.remove_return_probe(self._image.pid, index, address)

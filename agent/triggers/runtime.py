@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from ...bpf import layout
 from ..errors import TailsnapError
 from ..model.plan import RuntimeSites
 from ..targets.mapped_file import MappedFile
@@ -20,19 +19,17 @@ log = logging.getLogger(__name__)
 
 class RuntimeProbes:
     def __init__(self, services: Services, image: Image) -> None:
-        self.key = layout.AttachmentKey(image.pid, layout.RUNTIME)
         self.files: set[MappedFile] = set()
         self.waits = False  # for a writer or a mount
         self._services = services
         self._image = image
         self._probes = ProbeSet(services.thread, image)
-        services.programs.probe_hits[self.key] = layout.Hits()
 
     async def place(self, attachments: Iterable[Attachment], files: list[MappedFile]) -> None:
         timed = [
             each
             for each in attachments
-            if each.starts and each.slot.kind.is_timed and not each.paused and not each.held
+            if each.starts and each.definition.kind.is_timed and not each.paused and not each.held
         ]
         sites: dict[MappedFile, RuntimeSites] = {}
         for file in files if timed else ():
@@ -48,9 +45,6 @@ class RuntimeProbes:
             self._probes.keep_only(self.files)
             if not waited:
                 log.warning("process %d: unwinding may go unseen: %s", self._image.pid, error.cause)
-
-    def stop(self) -> None:
-        self._services.programs.probe_hits.discard(self.key)
 
     def clear(self) -> None:
         self._probes.clear()

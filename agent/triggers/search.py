@@ -79,14 +79,20 @@ class Search:
     def _chosen(self, file: MappedFile, plan: Plan) -> Sequence[Placement]:
         """Of an IFUNC's implementations, the loader's choice; all of them until it has chosen."""
         for address in self._ifunc_targets(file, plan):
-            if (region := self._image.files.region_at(address)) and self._image.files.file_of(region) is file:
+            if (region := self._image.files.region_at(address)) and self._image.files.file_of(
+                region
+            ) is file:
                 offset = address - region.start + region.offset
                 if chosen := [p for p in plan.placements if 0 <= p.entry.offset - offset < 16]:
                     return chosen[:1]
         return plan.placements
 
     def _ifunc_targets(self, file: MappedFile, plan: Plan) -> list[int]:
-        regions = [region for region in self._image.files.regions if self._image.files.file_of(region) is file]
+        regions = [
+            region
+            for region in self._image.files.regions
+            if self._image.files.file_of(region) is file
+        ]
         if not plan.ifunc_slots or not regions:
             return []
         with suppress(OSError, StopIteration), open(f"/proc/{self.pid}/mem", "rb", 0) as memory:

@@ -49,7 +49,11 @@ class StartUp:
     """`look_again` must lead to another `refuse_moved` and `holds_probes`."""
 
     def __init__(
-        self, planner: Planner, image: Image, look_again: Callable[[], Coroutine[Any, Any, None]], began: float | None = None
+        self,
+        planner: Planner,
+        image: Image,
+        look_again: Callable[[], Coroutine[Any, Any, None]],
+        began: float | None = None,
     ) -> None:
         self.habits: dict[MappedFile, Habits] = {}
         self._began = began  # when the process was seen to start its program
@@ -64,7 +68,7 @@ class StartUp:
 
     async def refuse_moved(self, attachment: Attachment) -> None:
         """Raises when the code that its trigger names has been replaced with a copy."""
-        image, trigger = self._image, attachment.slot.trigger
+        image, trigger = self._image, attachment.definition.trigger
         if image.awaits_exec:
             return
         pid = image.pid
@@ -72,7 +76,7 @@ class StartUp:
             program, self._moved = await self._read(lambda: (loader.program(pid), moved_files(pid)))
         except MountHangingError:
             return
-        for moved, spec in product(self._moved, attachment.slot.kind.specs):
+        for moved, spec in product(self._moved, attachment.definition.kind.specs):
             is_program = moved.path == program
             if not _may_name(spec, moved.path, is_program=is_program):
                 continue

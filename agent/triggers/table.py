@@ -22,7 +22,7 @@ _SLOW_DEADLINE_TIMER = 10 * MS
 
 
 @dataclass(eq=False)
-class Slot:
+class Definition:
     index: int
     trigger: Trigger
     kind: TriggerKind
@@ -41,46 +41,50 @@ class TriggerTable:
     def __init__(self, programs: Programs, metrics: Metrics) -> None:
         self._programs = programs
         self._metrics = metrics
-        self.by_name: dict[str, Slot] = {}
-        self.by_index: dict[int, Slot] = {}
+        self.by_name: dict[str, Definition] = {}
+        self.by_index: dict[int, Definition] = {}
         # In rotation, so that a probe that is still closing never counts for a newer trigger.
         self._indexes = itertools.cycle(range(layout.MAX_TRIGGERS))
         self._lock = threading.RLock()
         self._closed = False
 
-    def add(self, trigger: Trigger) -> Slot:
+    def add(self, trigger: Trigger) -> Definition:
         if len(self.by_index) == layout.MAX_TRIGGERS:
             raise InputError(f"more than {layout.MAX_TRIGGERS} triggers", reason="too_many")
         index = next(i for i in self._indexes if i not in self.by_index)
-        slot = Slot(index, trigger, kind_of(trigger))
-        self._programs.triggers.reset(slot.index)
-        self.write(slot)
+        definition = Definition(index, trigger, kind_of(trigger))
+        self._programs.triggers.reset(definition.index)
+        self.write(definition)
         with self._lock:
-            self.by_name[trigger.name] = self.by_index[slot.index] = slot
-            self._publish(slot)
-        return slot
+            self.by_name[trigger.name] = self.by_index[definition.index] = definition
+            self._publish(definition)
+        return definition
 
-    def write(self, slot: Slot) -> None:
-        trigger = slot.trigger
+    def write(self, definition: Definition) -> None:
+        trigger = definition.trigger
         self._programs.triggers.configure(
-            slot.index,
+            definition.index,
             threshold=trigger.slower_than or 0,
-            follow_after=slot.follow_after,
+            follow_after=definition.follow_after,
             per_minute=trigger.limits.traces_per_minute or 0,
             reports_hangs=trigger.still_running_after is not None,
         )
 
-    def mute(self, slot: Slot) -> None:
+    def mute(self, definition: Definition) -> None:
         """Its calls are counted, but none is reported."""
-        self._programs.triggers.mute(slot.index)
+        self._programs.triggers.mute(definition.index)
 
-    def remove(self, slot: Slot) -> None:
+    def remove(self, definition: Definition) -> None:
         with self._lock:
-            self._publish(slot)
-            del self.by_name[slot.trigger.name], self.by_index[slot.index]
+            self._publish(definition)
+            del self.by_name[definition.trigger.name], self.by_index[definition.index]
 
     def deadline_timer_period(self) -> int:
-        periods = (slot.follow_after // 4 for slot in self.by_index.values() if slot.overdue)
+        periods = (
+            definition.follow_after // 4
+            for definition in self.by_index.values()
+            if definition.overdue
+        )
         return max(MS // 4, min([_SLOW_DEADLINE_TIMER, *periods]))
 
     def publish(self) -> None:
@@ -88,15 +92,15 @@ class TriggerTable:
         with self._lock:
             if self._closed:
                 return
-            for slot in self.by_index.values():
-                self._publish(slot)
+            for definition in self.by_index.values():
+                self._publish(definition)
             for reason, count in self._programs.triggers.take_losses().items():
                 self._metrics.add(catalogue.LOST_RECORDS, count, reason=reason)
 
-    def _publish(self, slot: Slot) -> None:
-        news = self._programs.triggers.take_statistics(slot.index)
+    def _publish(self, definition: Definition) -> None:
+        news = self._programs.triggers.take_statistics(definition.index)
         rate_limited, queue_full = news.rate_limited, news.queue_full
-        name, metrics = slot.trigger.name, self._metrics
+        name, metrics = definition.trigger.name, self._metrics
         metrics.add(catalogue.CALLS, news.calls, trigger=name)
         metrics.add_durations(name, news.buckets[:], news.total_duration)
         with metrics.together():

@@ -4,10 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from ctypes import c_uint32
 from dataclasses import dataclass
 
-from ...bpf import layout
 from ...exporters.model import Attributes
 from ..config.settings import ExitProbe
 from ..errors import TailsnapError
@@ -23,7 +21,7 @@ from .runtime import RuntimeProbes
 from .search import Search
 from .services import Services
 from .start_up import StartUp
-from .table import Slot
+from .table import Definition
 
 log = logging.getLogger(__name__)
 
@@ -67,14 +65,13 @@ class Watch:
         self._search = Search(image, services.planner)
         self._names = EntryNames(image.files)
         self._return_addresses = ReturnAddresses(services, image)
-        self._attachments: dict[Slot, Attachment] = {}
+        self._attachments: dict[Definition, Attachment] = {}
         self._dropped: list[Attachment] = []
         self._lock = asyncio.Lock()
-        if image.awaits_exec:
-            services.programs.held_child[c_uint32(0)] = c_uint32(self.pid)
+        services.programs.attachments.add_process(self.pid, awaits_exec=image.awaits_exec)
 
     @property
-    def attachments(self) -> Mapping[Slot, Attachment]:
+    def attachments(self) -> Mapping[Definition, Attachment]:
         return self._attachments
 
     @property
@@ -83,7 +80,9 @@ class Watch:
 
     @property
     def needs_history(self) -> bool:
-        return self.request.whole or any(not slot.kind.is_timed for slot in self._attachments)
+        return self.request.whole or any(
+            not definition.kind.is_timed for definition in self._attachments
+        )
 
     @property
     def follows_coroutines(self) -> bool:
@@ -94,16 +93,20 @@ class Watch:
         self.request = request
         self.choose([defined[name] for name in request.triggers if name in defined])
 
-    def choose(self, slots: Collection[Slot]) -> None:
+    def choose(self, definitions: Collection[Definition]) -> None:
         """Triggers that are left out stop at once. The others start with `reconcile`."""
-        for slot in [slot for slot in self._attachments if slot not in slots]:
-            self._dropped.append(self._attachments.pop(slot))
+        for definition in [
+            definition for definition in self._attachments if definition not in definitions
+        ]:
+            self._dropped.append(self._attachments.pop(definition))
             self._dropped[-1].withdraw()
-            self.failures.clear(slot.trigger.name)
-        for slot in slots:
-            if slot not in self._attachments:
+            self.failures.clear(definition.trigger.name)
+        for definition in definitions:
+            if definition not in self._attachments:
                 probes = ProbeSet(self._services.thread, self.image)
-                self._attachments[slot] = Attachment(self._services, slot, self.pid, probes)
+                self._attachments[definition] = Attachment(
+                    self._services, definition, self.pid, probes
+                )
 
     def note_exec(self) -> None:
         self.execed = not self.request.lasting
@@ -154,7 +157,7 @@ class Watch:
     async def _place(self, attachment: Attachment) -> None:
         is_new = not attachment.is_resolved
         await self.start_up.refuse_moved(attachment)
-        hooks = await attachment.slot.kind.resolve(self._search)
+        hooks = await attachment.definition.kind.resolve(self._search)
         self._forget_gone_files(attachment)
         attachment.use(hooks)
         self._names.remember(attachment)
@@ -162,17 +165,17 @@ class Watch:
         if is_new and attachment.trigger.exit_probe is ExitProbe.OVERDUE:
             _begin_overdue(attachment)
         if attachment.may_end_unseen:
-            return_program(self._services.programs, attachment.slot.index)
+            return_program(self._services.programs, attachment.definition.index)
         if attachment.on_coroutines and not attachment.since:
             self.has_coroutines = True
             files = [start.file for start in hooks.starts]
             await self.runtime.place(self._attachments.values(), files)
         await attachment.apply()
 
-    async def probe_return_address(self, slot: Slot, key: layout.ReturnKey) -> None:
+    async def probe_return_address(self, definition: Definition, address: int) -> None:
         async with self._lock:
-            if attachment := self._attachments.get(slot):
-                await self._return_addresses.probe(attachment, key)
+            if attachment := self._attachments.get(definition):
+                await self._return_addresses.probe(attachment, address)
 
     def function_at(self, attachment: Attachment, address: int, when: int) -> str:
         return self._names.at(attachment, address, when)
@@ -181,7 +184,7 @@ class Watch:
         self.ended = True
         self.start_up.stop()
         self.choose(())
-        self.runtime.stop()
+        self._services.programs.attachments.remove_process(self.pid)
 
     async def close(self) -> None:
         """After `stop`. Waits for whatever is still being attached."""
@@ -198,6 +201,6 @@ class Watch:
 def _begin_overdue(attachment: Attachment) -> None:
     if not (reason := why_not_overdue(attachment)):
         attachment.set_overdue(True)
-    elif reason not in attachment.slot.objections:
-        attachment.slot.objections.add(reason)
+    elif reason not in attachment.definition.objections:
+        attachment.definition.objections.add(reason)
         log.warning("%s: probing every return, because %s", attachment.trigger.name, reason)

@@ -24,6 +24,6 @@ class Watches:
 def count_processes(services: Services, watches: Mapping[int, Watch]) -> None:
     """Publishes how many each trigger is attached to."""
     attachments = (each for watch in watches.values() for each in watch.attachments.values())
-    live = Counter(each.slot for each in attachments if each.since)
-    for name, slot in services.table.by_name.items():
-        services.metrics.set(catalogue.TRIGGER_PROCESSES, live[slot], trigger=name)
+    live = Counter(each.definition for each in attachments if each.since)
+    for name, definition in services.table.by_name.items():
+        services.metrics.set(catalogue.TRIGGER_PROCESSES, live[definition], trigger=name)

@@ -2,7 +2,7 @@
 
 static struct strand *caller(struct pt_regs *regs, u64 site)
 {
-	return site & SITE_GO ? this_coroutine(current_coroutine(regs), false) : this_thread(false);
+	return site & SITE_COROUTINE ? this_coroutine(current_coroutine(regs), false) : this_thread(false);
 }
 
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
@@ -10,7 +10,7 @@ static bool continues(struct call_state *call, s64 position, u64 base, u64 site)
 {
 	if (!(site & SITE_FRAMED) || call->flags & CALL_LEFT)
 		return false;
-	if (position > call->position && (site & SITE_GO || !interrupts(position, call->position)))
+	if (position > call->position && (site & SITE_COROUTINE || !interrupts(position, call->position)))
 		return false;
 	if (position == call->position &&
 	    (call->flags & CALL_END_HIDDEN || !(site & SITE_LOOPS || call->flags & CALL_TAIL_PROBED)))
@@ -62,7 +62,7 @@ int on_entry(struct pt_regs *ctx)
 	if (!hits || !attachment || !trigger || !statistics || is_held(pid) ||
 	    !(strand = this_thread(true)))
 		return 0;
-	if (site & SITE_GO) {
+	if (site & SITE_COROUTINE) {
 		strand->coroutine = current_coroutine(ctx);
 		if (!(strand = this_coroutine(current_coroutine(ctx), true)))
 			return 0;
@@ -71,7 +71,7 @@ int on_entry(struct pt_regs *ctx)
 	strand->entry_sp = ctx->sp;
 	if (strand->wait.start)
 		close_missed_wait(ctx, strand, bpf_ktime_get_ns());
-	base = site & SITE_GO ? stack_base(strand) : 0;
+	base = site & SITE_COROUTINE ? stack_base(strand) : 0;
 	position = ctx->sp + SITE_FRAME(site) - base;
 	call = find_call(strand, index, 0);
 	if (call && call->start >= attachment->since && continues(call, position, base, site)) {
@@ -133,7 +133,7 @@ int on_exit(struct pt_regs *ctx)
 	if (site & SITE_FRAMED && position < call->position)
 		return 0;
 	if (site & SITE_FRAMED && position > call->position) {
-		if (!(site & SITE_GO) && interrupts(position, call->position))
+		if (!(site & SITE_COROUTINE) && interrupts(position, call->position))
 			return 0;
 		finish(NULL, strand, call, unseen_end(call, UNWOUND));
 	} else {

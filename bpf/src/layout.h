@@ -217,7 +217,7 @@ enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_EVENT, LOST_UNCO
 #define SITE_OPERANDS(site) ((u32)((site) >> 48))
 enum site_flag {
 	SITE_EMULATED = 1 << 8,
-	SITE_GO = 1 << 9,
+	SITE_COROUTINE = 1 << 9,
 	SITE_FRAMED = 1 << 10,
 	SITE_LOOPS = 1 << 11,
 	SITE_SNAPSHOT = 1 << 12,

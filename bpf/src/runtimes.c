@@ -19,7 +19,7 @@ struct stacks {
 	u64 needs_frame_pointers; /* nothing else leads back to the coroutine's stack */
 };
 
-/* At a probe with SITE_GO. */
+/* At a probe with SITE_COROUTINE. */
 static u64 current_coroutine(struct pt_regs *regs);
 
 /* Its stack may move, but each frame keeps its distance from this address. */

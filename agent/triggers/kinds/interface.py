@@ -1,15 +1,13 @@
 """What a kind of trigger is asked: whether a trigger is its own, and how to hook a process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ...config.settings import Trigger
 from ...config.trigger_spec import TriggerSpec
-from ...model.plan import Site
 from ...targets.mapped_file import MappedFile
-from ..arguments import OperandTable
 from ..probes import Probe
 from ..search import Placed, Search
 from ..sites import ProbeOptions
