@@ -2,7 +2,9 @@
 
 static struct strand *caller(struct pt_regs *regs, u64 site)
 {
-	return site & SITE_COROUTINE ? this_coroutine(current_coroutine(regs), false) : this_thread(false);
+	if (site & SITE_COROUTINE)
+		return this_coroutine(current_coroutine(regs), false);
+	return this_thread(false);
 }
 
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
@@ -10,7 +12,8 @@ static bool continues(struct call_state *call, s64 position, u64 base, u64 site)
 {
 	if (!(site & SITE_FRAMED) || call->flags & CALL_LEFT)
 		return false;
-	if (position > call->position && (site & SITE_COROUTINE || !interrupts(position, call->position)))
+	if (position > call->position &&
+	    (site & SITE_COROUTINE || !interrupts(position, call->position)))
 		return false;
 	if (position == call->position &&
 	    (call->flags & CALL_END_HIDDEN || !(site & SITE_LOOPS || call->flags & CALL_TAIL_PROBED)))

@@ -131,7 +131,8 @@ static void copy_branches(void *ctx, struct stack_record *record)
 	record->header.branch_index = kernel_word(branches + OFFSET_perf_branch_stack_hw_idx);
 }
 
-static void submit(void *ctx, struct stack_record *record, struct strand *strand, u64 now, bool followed)
+static void submit(void *ctx, struct stack_record *record, struct strand *strand, u64 now,
+		   bool followed)
 {
 	u64 size = user_data(record) - (u8 *)record + record->header.data_bytes;
 

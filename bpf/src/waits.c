@@ -8,7 +8,8 @@ struct tracepoint_context {
  * Nobody knows yet how long the wait will be, so its stack goes into a slot, and from there into
  * a ring only if it turns out to matter. Returns the slot's record for the caller to fill.
  */
-static struct stack_record *begin_wait(struct strand *strand, struct open_calls *open, u64 now, bool blocked)
+static struct stack_record *begin_wait(struct strand *strand, struct open_calls *open, u64 now,
+				       bool blocked)
 {
 	struct stack_record *record;
 

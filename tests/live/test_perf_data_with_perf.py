@@ -118,7 +118,7 @@ def test_a_recording_that_perf_did_not_finish_gives_its_samples_with_a_warning(r
 def test_standard_input_is_read(record):
     path = record(piped=True)
     script = (
-        "from tailsnap.agent.capture.perf_data.reader import read_perf_data\n"
+        "from tailsnap.agent.formats.perf_data.reader import read_perf_data\n"
         "with read_perf_data('-') as recording: print(len(recording.snapshot.samples))"
     )
     count = subprocess.check_output([sys.executable, "-c", script], input=path.read_bytes())
