@@ -1,19 +1,17 @@
 """What tracing needs of this machine, and what to do about each thing that is missing."""
 
-import ctypes
 import os
 import platform
 from pathlib import Path
 
 from ...bpf.btf import KERNEL_BTF
 from ...bpf.errors import BccMissingError
+from ...bpf.helpers import has_task_pt_regs
 from ...bpf.libbcc import library
 from ..descriptors import TO_TRACE, require_descriptors
 from ..errors import TailsnapError
 
 _SYS_ADMIN = 21
-_PROG_TYPE_UPROBE = 2
-_HELPER_TASK_PT_REGS = 175
 
 
 def bcc_missing() -> TailsnapError:
@@ -52,7 +50,7 @@ def missing_requirements() -> list[TailsnapError]:
         if not os.path.exists(path):
             cause = f"this kernel has no {feature}: {path} is missing"
             missing.append(TailsnapError(cause, "Mount /sys, or boot a distribution's kernel."))
-    if privileged and not _has_helper(_HELPER_TASK_PT_REGS):
+    if privileged and not has_task_pt_regs():
         missing.append(
             TailsnapError(
                 "this kernel refuses BPF programs that call bpf_task_pt_regs",
@@ -66,10 +64,3 @@ def _has_capability(number: int) -> bool:
     lines = Path("/proc/self/status").read_bytes().splitlines()
     effective = next(line.split()[1] for line in lines if line.startswith(b"CapEff:"))
     return bool(int(effective, 16) >> number & 1)
-
-
-def _has_helper(helper: int) -> bool:
-    libbpf = ctypes.CDLL("libbpf.so.1")
-    # Where no program loads at all, libbpf takes the silence for support.
-    loads = libbpf.libbpf_probe_bpf_prog_type(_PROG_TYPE_UPROBE, None) == 1
-    return bool(loads and libbpf.libbpf_probe_bpf_helper(_PROG_TYPE_UPROBE, helper, None) == 1)
