@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ...exporters.model import Attributes
+from ...exporters.outcome import Outcome as Outcome
 
 
 class Mode(StrEnum):
@@ -24,14 +25,6 @@ class CallgraphMode(StrEnum):
     @property
     def uses_lbr(self) -> bool:
         return self in (CallgraphMode.LBR, CallgraphMode.LBR_NO_STITCH)
-
-
-class Outcome(StrEnum):
-    RETURNED = "returned"
-    UNWOUND = "unwound"
-    EXITED = "exited"
-    STILL_RUNNING = "still_running"
-    SNAPSHOT = "snapshot"
 
 
 @dataclass(frozen=True, slots=True)

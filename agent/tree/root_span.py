@@ -4,16 +4,11 @@ from ...exporters import attributes as names
 from ...exporters.model import Attributes, Span, Trace
 from ...exporters.text import printable
 from ..model.profile import MAX_CALLERS, Profile, Times
-from ..model.snapshot import Call, CallgraphMode, Mode, Outcome, Snapshot, Thread, thread_call
+from ..model.snapshot import Call, CallgraphMode, Mode, Snapshot, Thread, thread_call
 from .spans import count_attribute
 
 TRACEPARENT = "traceparent"
 _CALLER_LENGTH = 256
-
-_ERRORS = {
-    Outcome.UNWOUND: "the call ended by an exception, a longjmp or a panic",
-    Outcome.EXITED: "the thread exited during the call",
-}
 
 
 def root_span(profile: Profile) -> Span:
@@ -51,7 +46,7 @@ def bare_trace(snapshot: Snapshot, problem: str) -> Trace:
 
 
 def error_of(call: Call) -> str:
-    return _ERRORS.get(call.outcome, "")
+    return call.outcome.error
 
 
 def traceparent_of(call: Call) -> str:

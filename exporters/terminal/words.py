@@ -5,15 +5,12 @@ from collections.abc import Iterator
 
 from .. import attributes as names
 from ..model import Trace
+from ..outcome import Outcome
 from .rows import Row
 
 LOW_COVERAGE = 0.9
 _UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"), (1, "ns"))
-_OUTCOMES = {
-    "unwound": "unwound by an exception, longjmp or panic",
-    "exited": "the thread exited in mid-call",
-    "still_running": "still running",
-}
+_OUTCOMES = {outcome.value: outcome.caution for outcome in Outcome}
 _TIMES = {
     names.TIME_ON_CPU: "on CPU",
     names.TIME_BLOCKED: "blocked",
