@@ -151,7 +151,7 @@ class Outputs:
 
         trouble = Trouble(self._metrics, "terminal", "the terminal")
         stream = sys.stdout if self._settings.waterfall_to_stdout else sys.stderr
-        terminal = Terminal(stream, show_ids, trouble)
+        terminal = Terminal(stream, show_ids, trouble, self._settings.all_frames)
         self._entrances.append(self._lane(lambda job, _: terminal.deliver(job), trouble))
 
     def _open_otlp(self) -> bool:

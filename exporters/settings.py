@@ -11,6 +11,7 @@ class ExportSettings:
     otlp_protocol: str | None = None
     waterfall: bool = False
     waterfall_to_stdout: bool = False  # only where no traced program owns standard output
+    all_frames: bool = False  # the waterfall folds nothing
     spool_directory: Path | None = None
     spool_size: int = 256 << 20
     queue_size: int = 32 << 20  # for each output

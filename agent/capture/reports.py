@@ -131,8 +131,8 @@ class Reports:
                     snapshot,
                     lambda: self._ask("events_text", str, capture, snapshot),
                 )
-            limit, kernel = capture.max_spans, settings.include_kernel
-            decoded = self._ask("decode", DecodeResult, capture, snapshot, limit, kernel)
+            options = capture.max_spans, settings.include_kernel, settings.all_frames
+            decoded = self._ask("decode", DecodeResult, capture, snapshot, *options)
             if snapshot.call and len(decoded.traces) != 1:
                 raise TailsnapError("the decoder gave no trace", reason="worker_failed")
         except TailsnapError as error:

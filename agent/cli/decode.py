@@ -110,7 +110,7 @@ def command(
     gc.freeze()
     gc.set_threshold(1_000_000)  # samples make many objects and no cycles
     with ExitStack() as stack:
-        snapshot, decoder, host = _read(stack, file, symfs, include_kernel)
+        snapshot, decoder, host = _read(stack, file, symfs, include_kernel, export.all_frames)
         _report(decoder)
         if decoder.is_empty():
             raise InputError(
@@ -151,7 +151,7 @@ def _function_names(specs: Sequence[TriggerSpec], slower_than: int | None) -> li
 
 
 def _read(
-    stack: ExitStack, file: Path, symfs: Path | None, include_kernel: bool
+    stack: ExitStack, file: Path, symfs: Path | None, include_kernel: bool, all_frames: bool
 ) -> tuple[Snapshot, Decoder, Attributes]:
     files = stack.enter_context(RecordedFiles(symfs or Path("/")))
     with Progress(sys.stderr, f"reading {printable(str(file))}") as progress:
@@ -167,12 +167,14 @@ def _read(
             snapshot, warnings, host = recording.snapshot, recording.warnings, recording.resource
             progress.show("decoding Intel PT" if snapshot.pt else "decoding")
             samples = progress.through(snapshot.samples, "samples", len(snapshot.samples))
-            decoder = Decoder.of_files(snapshot, files, samples, include_kernel)
+            decoder = Decoder.of_files(snapshot, files, samples, include_kernel, all_frames)
         else:
             snapshot, warnings, host = script.snapshot, script.warnings, {}
             symbols, exact = PrintedSymbols(script.names.frames), track(script.branches)
             snapshot = _ending_at(path.stat().st_mtime_ns, snapshot, exact)
-            decoder = Decoder(snapshot, symbols, exact, snapshot.samples, include_kernel)
+            decoder = Decoder(
+                snapshot, symbols, exact, snapshot.samples, include_kernel, all_frames
+            )
     for warning in warnings:
         logger.warning("%s", printable(warning.replace(str(path), str(file))))
     return snapshot, decoder, host

@@ -37,6 +37,7 @@ _CAPTURE_KEYS = (
     "timer_resolution",
     "snapshot_size",
     "include_kernel",
+    "all_frames",
     "max_spans",
     "debug_perf",
     "working_directory",
@@ -124,6 +125,7 @@ def _capture(section: Section) -> CaptureSettings:
         timer_resolution=section.get("timer_resolution", parse_timer_resolution, TimerResolution()),
         snapshot_size=section.get("snapshot_size", parse_size, None),
         include_kernel=section.get("include_kernel", parse_boolean, False),
+        all_frames=section.get("all_frames", parse_boolean, False),
         debug_perf=section.get("debug_perf", parse_boolean, False),
         working_directory=section.get("working_directory", _parse_path, Path()),
     )

@@ -52,6 +52,7 @@ class CaptureSettings:
     snapshot_size: int | None = None  # bytes; None when not given
     full_execution: bool = False
     include_kernel: bool = False
+    all_frames: bool = False  # keep a runtime's own frames, such as an interpreter's
     debug_perf: bool = False
     working_directory: Path = Path()
 

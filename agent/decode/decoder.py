@@ -32,9 +32,10 @@ class Decoder:
         exact: PtThreads | None,
         samples: Iterable[Sample],
         include_kernel: bool,
+        all_frames: bool = False,
     ) -> None:
         self._snapshot = snapshot
-        self._stacks = StackReader(snapshot, symbols, include_kernel)
+        self._stacks = StackReader(snapshot, symbols, include_kernel, all_frames)
         self._samples = gather(snapshot, samples, self._stacks)
         self._exact: dict[ThreadKey, CallEvents] = {}
         self.errors: Counter[str] = self._stacks.errors
@@ -44,7 +45,12 @@ class Decoder:
 
     @classmethod
     def of_files(
-        cls, snapshot: Snapshot, files: Files, samples: Iterable[Sample], include_kernel: bool
+        cls,
+        snapshot: Snapshot,
+        files: Files,
+        samples: Iterable[Sample],
+        include_kernel: bool,
+        all_frames: bool = False,
     ) -> Self:
         regions: dict[int, list[Region]] = defaultdict(list)
         for region in snapshot.regions:
@@ -55,7 +61,7 @@ class Decoder:
             return AddressSpace(regions[pid] + regions[_KERNEL_PID], files)
 
         exact = decode_pt(snapshot, spaces) if snapshot.pt else None
-        return cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel)
+        return cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel, all_frames)
 
     def is_empty(self) -> bool:
         return not (self._snapshot.call or self._samples or self._exact)

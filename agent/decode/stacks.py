@@ -66,12 +66,15 @@ def _chain_is_whole(stack: Stack) -> bool:
 class StackReader:
     """Give it each thread's stacks in order of time, for the sake of LBR stitching."""
 
-    def __init__(self, snapshot: Snapshot, symbols: Symbols, include_kernel: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, symbols: Symbols, include_kernel: bool, all_frames: bool = False
+    ) -> None:
         self.index = FrameIndex()
         self.errors: Counter[str] = Counter()
         self._snapshot = snapshot
         self._symbols = symbols
         self._include_kernel = include_kernel
+        self._all_frames = all_frames
         self._error = self.index.path([DECODE_ERROR_FRAME])
         self._paths: dict[Path, Path] = {}
         self._is_trigger: dict[int, bool] = {}

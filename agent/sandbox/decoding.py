@@ -18,8 +18,10 @@ for _module in ("splice", "threads", "x86_64_packets"):
         import_module(f"..decode.pt.{_module}", __package__)
 
 
-def decode(files: Files, snapshot: Snapshot, max_spans: int, kernel: bool) -> DecodeResult:
-    decoder = Decoder.of_files(snapshot, files, snapshot.samples, kernel)
+def decode(
+    files: Files, snapshot: Snapshot, max_spans: int, kernel: bool, all_frames: bool = False
+) -> DecodeResult:
+    decoder = Decoder.of_files(snapshot, files, snapshot.samples, kernel, all_frames)
     built = build_traces(decoder.profiles(), max_spans)
     traces = tuple((trace, profile.summary()) for profile, trace in built)
     return DecodeResult(traces, dict(decoder.errors))

@@ -12,10 +12,13 @@ from .waterfall import draw
 
 
 class Terminal:
-    def __init__(self, stream: TextIO | None, show_ids: bool, trouble: Trouble) -> None:
+    def __init__(
+        self, stream: TextIO | None, show_ids: bool, trouble: Trouble, all_frames: bool = False
+    ) -> None:
         self._stream = stream  # None when it was closed before Python started
         self._show_ids = show_ids
         self._trouble = trouble
+        self._all_frames = all_frames
 
     def deliver(self, job: Job) -> None:
         try:
@@ -32,7 +35,7 @@ class Terminal:
         envelope = unpack(job.payload)
         trace_id = envelope.trace_id.hex() if self._show_ids else ""
         # The screen is looked at each time, as windows change their size.
-        text = draw(envelope.trace, Screen.of(stream), trace_id) + "\n"
+        text = draw(envelope.trace, Screen.of(stream), trace_id, self._all_frames) + "\n"
         try:
             fd = stream.fileno()
         except io.UnsupportedOperation:

@@ -62,8 +62,10 @@ class Row:
             pending += reversed(row.children)
 
 
-def summarize(trace: Trace) -> Row:
+def summarize(trace: Trace, all_frames: bool = False) -> Row:
     root = _merge(trace)
+    if all_frames and max_depth(root) <= MAX_DEPTH:
+        return root
     durations = sorted((row.duration for row in root.walk()), reverse=True)
     if len(durations) <= _MIN_ROWS + 1:
         return root
@@ -80,6 +82,13 @@ def summarize(trace: Trace) -> Row:
         if shown <= MAX_ROWS or least > root.duration // 20:
             return summary
         least += least // 4 + 1
+
+
+def max_depth(root: Row) -> int:
+    depth, level = 0, root.children
+    while level:
+        depth, level = depth + 1, [child for row in level for child in row.children]
+    return depth
 
 
 def _merge(trace: Trace) -> Row:

@@ -42,8 +42,8 @@ class _Line:
     trunk: str  # those that go on below it
 
 
-def draw(trace: Trace, screen: Screen, trace_id: str = "") -> str:
-    root = summarize(trace)
+def draw(trace: Trace, screen: Screen, trace_id: str = "", all_frames: bool = False) -> str:
+    root = summarize(trace, all_frames)
     lines = [*_head(trace, root, screen), *_body(trace, root, screen)]
     lines += _flow(screen, ((text, _DIM) for text in _foot(trace, root, trace_id)), "")
     return "".join(f"{line}\n" for line in lines)
