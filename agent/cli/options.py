@@ -20,6 +20,7 @@ from ..config.number import parse_count, parse_percentage
 from ..config.settings import (
     DEFAULT_MAX_SPANS,
     MAX_TRIGGERS,
+    THRESHOLD_KEYS,
     CaptureSettings,
     Limits,
     Trigger,
@@ -29,7 +30,7 @@ from ..config.settings import (
 )
 from ..config.size import parse_size
 from ..config.timer_resolution import parse_timer_resolution
-from ..config.trigger_spec import parse_trigger_spec
+from ..config.trigger_spec import AUTO_REQUEST, parse_trigger_spec
 from ..errors import InputError
 from ..model.snapshot import CallgraphMode
 from .help import options_under
@@ -94,8 +95,9 @@ _TRACE_OPTIONS = (
         type=SPEC,
         multiple=True,
         help="What to watch: FUNCTION (mangled or not), LIBRARY:FUNCTION, addr:0x1234, "
-        "line:FILE:N or usdt:PROVIDER:NAME. Repeatable. "
-        "Without a trigger, one snapshot is taken at exit or Ctrl-C.",
+        "line:FILE:N, usdt:PROVIDER:NAME, auto:request (each request that a server answers) or "
+        "auto:stall (each turn of an event loop). Repeatable. With --slower-than, the default is "
+        "auto:request. With neither, one snapshot is taken at exit or Ctrl-C.",
     ),
     _what(
         "--slower-than",
@@ -287,6 +289,8 @@ def trace_options(command: Command) -> Command:
 
 def _triggers(values: dict[str, Any]) -> tuple[Trigger, ...]:
     specs, given = dict.fromkeys(values.pop("trigger")), _take(values, _TRIGGER_KEYS)
+    if not specs and given.keys() & THRESHOLD_KEYS:
+        specs = {AUTO_REQUEST: None}
     if given and not specs:
         raise InputError(
             f"{_flag(next(iter(given)))} needs --trigger",

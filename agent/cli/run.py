@@ -9,6 +9,7 @@ from contextlib import suppress
 import click
 
 from ...exporters.text import printable
+from ..config.trigger_spec import SpecKind
 from ..descriptors import TO_TRACE, require_descriptors
 from ..log_writer import flush_log, log_in_background
 from ..session.launch import HeldChild, exit_like, find_program
@@ -40,7 +41,10 @@ def command(options: TraceOptions, program: tuple[str, ...]) -> None:
 
 def run_program(options: TraceOptions, program: Sequence[str]) -> int:
     require_descriptors(TO_TRACE)
-    in_the_program = any(not trigger.spec.library for trigger in options.triggers)
+    in_the_program = any(
+        not trigger.spec.library and trigger.spec.kind is not SpecKind.AUTO
+        for trigger in options.triggers
+    )
     child = HeldChild(find_program(program[0], must_be_elf=in_the_program), program)
     try:
         log_in_background()  # after the fork, as it starts a thread

@@ -108,6 +108,8 @@ def _rules(top: Section, limits: Limits, max_spans: int) -> tuple[Rule, ...]:
     for item in items:
         entry = Section(item, RULE_KEYS, keep_blanks=True)
         trigger = read_trigger(entry, limits, max_spans)
+        if trigger.name in rules and not entry.entries.keys() & {"name", "function"}:
+            trigger = replace(trigger, name=f"{trigger.name}/{len(rules) + 1}")
         if trigger.name in rules or trigger.name.startswith("pod:"):
             raise entry.entries.get("name", item).error(
                 f'the name "{trigger.name}" is taken', "Give each trigger a name of its own."

@@ -24,6 +24,12 @@ def consistent_trigger(trigger: Trigger, spell: Spelling) -> Trigger:
     if trigger.slower_than is None:
         trigger = replace(trigger, slower_than=trigger.still_running_after)
     threshold, until, exit_probe = spell("slower_than"), spell("until"), spell("exit_probe")
+    if trigger.spec.kind is SpecKind.AUTO:
+        _check_automatic(trigger, spell)
+    if auto := [end.text for end in trigger.until if end.kind is SpecKind.AUTO]:
+        raise Contradiction(
+            "until", f"{auto[0]} is not one place in the program", f"Give {until} a function."
+        )
     if trigger.slower_than is None:
         untimed = f"needs {threshold}: without it calls are not timed"
         next_step = f"Set {threshold} too; 0 traces every call."
@@ -55,6 +61,24 @@ def consistent_trigger(trigger: Trigger, spell: Spelling) -> Trigger:
     if twice := [name for name in names if names.count(name) > 1]:
         raise Contradiction("attribute", f'two attributes are named "{twice[0]}"', "Rename one.")
     return trigger
+
+
+def _check_automatic(trigger: Trigger, spell: Spelling) -> None:
+    auto, remove = trigger.spec.text, "Remove it, or name a function to time."
+    if trigger.slower_than is None:
+        threshold = spell("slower_than")
+        raise Contradiction(
+            "slower_than", f"{auto} needs {threshold}", f"Set {threshold}, for example to 50ms."
+        )
+    if trigger.until:
+        cause = f"{spell('until')} does not go with {auto}, which finds the end itself"
+        raise Contradiction("until", cause, remove)
+    if trigger.exit_probe is not ExitProbe.AUTO:
+        cause = f"{spell('exit_probe')} does not go with {auto}, which chooses its own probes"
+        raise Contradiction("exit_probe", cause, remove)
+    if trigger.arguments:
+        cause = f"{spell('attribute')} reads a function's arguments, and {auto} names no function"
+        raise Contradiction("attribute", cause, remove)
 
 
 def consistent_capture(capture: CaptureSettings, spell: Spelling) -> CaptureSettings:

@@ -11,8 +11,8 @@ from .duration import parse_duration, parse_positive_duration
 from .number import parse_count, parse_percentage
 from .one_line import one_line
 from .section import Section, Value
-from .settings import ExitProbe, Limits, Trigger, parse_exit_probe, parse_max_spans
-from .trigger_spec import parse_trigger_spec
+from .settings import THRESHOLD_KEYS, ExitProbe, Limits, Trigger, parse_exit_probe, parse_max_spans
+from .trigger_spec import AUTO_REQUEST, parse_trigger_spec
 
 MAX_GLOB = 256
 MAX_GLOBS = 64
@@ -57,7 +57,9 @@ class Rule:
 
 def read_trigger(entry: Section, limits: Limits, max_spans: int) -> Trigger:
     """`limits` and `max_spans` apply unless the entry has its own."""
-    spec = entry.require("function", "handle_request").parse(parse_trigger_spec)
+    spec = AUTO_REQUEST
+    if "function" in entry.entries or not entry.entries.keys() & THRESHOLD_KEYS:
+        spec = entry.require("function", "handle_request").parse(parse_trigger_spec)
     trigger = Trigger(
         entry.get("name", _parse_name, spec.text),
         spec,

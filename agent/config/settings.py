@@ -14,6 +14,7 @@ from .trigger_spec import TriggerSpec
 
 MAX_TRIGGERS = 256
 DEFAULT_MAX_SPANS = 200
+THRESHOLD_KEYS = ("slower_than", "still_running_after")  # with no function, they time requests
 
 
 class ExitProbe(StrEnum):

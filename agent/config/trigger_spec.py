@@ -16,6 +16,7 @@ class SpecKind(StrEnum):
     ADDRESS = "addr"
     LINE = "line"
     USDT = "usdt"
+    AUTO = "auto"  # Tailsnap works out the probes for each process
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +29,16 @@ class TriggerSpec:
     number: int = 0  # the link-time address, or the line
 
 
+AUTO_REQUEST = TriggerSpec("auto:request", SpecKind.AUTO, "request")
+AUTO_STALL = TriggerSpec("auto:stall", SpecKind.AUTO, "stall")
+
 # The colons of `ns::f` and `f[abi:cxx11]` belong to the function.
 _PREFIX = re.compile(r"([^:\[(<]*):(?!:)(.*)")
 _KINDS = (SpecKind.ADDRESS, SpecKind.LINE, SpecKind.USDT)
-_FORMS = "Write FUNCTION, LIBRARY:FUNCTION, addr:0x1234, line:FILE:N or usdt:PROVIDER:NAME."
+_FORMS = (
+    "Write FUNCTION, LIBRARY:FUNCTION, addr:0x1234, line:FILE:N, usdt:PROVIDER:NAME, "
+    "auto:request or auto:stall."
+)
 
 
 def parse_trigger_spec(text: str) -> TriggerSpec:
@@ -50,6 +57,9 @@ def parse_trigger_spec(text: str) -> TriggerSpec:
     if not rest:
         raise InputError(f'"{text}" is not a trigger', _FORMS)
 
+    for spec in (AUTO_REQUEST, AUTO_STALL):
+        if f"{library}:{rest}".lower() == spec.text and prefix is None:
+            return spec
     match prefix if prefix is None else prefix.lower():
         case None:
             return TriggerSpec(text, SpecKind.FUNCTION, rest, library)

@@ -28,6 +28,7 @@ class Definition:
     kind: TriggerKind
     overdue: bool = False  # in some process
     objections: set[str] = field(default_factory=set)  # to `overdue`, so that each is said once
+    choices: set[str] = field(default_factory=set)  # of hooks, likewise
 
     @property
     def follow_after(self) -> int:

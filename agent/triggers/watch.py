@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...exporters.model import Attributes
+from ...exporters.text import printable
 from ..config.settings import ExitProbe
 from ..errors import TailsnapError
 from ..targets.mapped_file import MappedFile
@@ -171,6 +172,8 @@ class Watch:
             files = [start.file for start in hooks.starts]
             await self.runtime.place(self._attachments.values(), files)
         await attachment.apply()
+        if attachment.definition.kind.is_automatic:
+            _announce(attachment.definition, hooks.describe(self.image.path_of))
 
     async def probe_return_address(self, definition: Definition, address: int) -> None:
         async with self._lock:
@@ -196,6 +199,12 @@ class Watch:
     def _clear_dropped(self) -> None:
         while self._dropped:
             self._dropped.pop().clear()
+
+
+def _announce(definition: Definition, choice: str) -> None:
+    if choice not in definition.choices:
+        definition.choices.add(choice)
+        log.info("%s: timing %s", definition.trigger.name, printable(choice))
 
 
 def _begin_overdue(attachment: Attachment) -> None:

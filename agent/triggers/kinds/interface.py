@@ -48,6 +48,7 @@ class TriggerKind(ABC):
     """An instance serves one trigger, in all of its processes."""
 
     is_timed: ClassVar[bool] = True  # else a hit reports its thread's recent history
+    is_automatic: ClassVar[bool] = False  # it chooses its hooks, so the log says which, once
 
     def __init__(self, trigger: Trigger) -> None:
         self.trigger = trigger

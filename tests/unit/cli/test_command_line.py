@@ -47,7 +47,12 @@ def test_both_spellings_of_events_and_of_output_add_up():
     ("line", "message"),
     [
         ("--trigger a --slower-than 10", '--slower-than: the duration "10" has no unit'),
-        ("--slower-than 1ms", "--slower-than needs --trigger"),
+        ("--trigger auto:request", "auto:request needs --slower-than"),
+        ("--trigger auto:stall", "auto:stall needs --slower-than"),
+        ("--slower-than 1ms --until f", "--until does not go with auto:request"),
+        ("--slower-than 1ms --exit-probe overdue", "--exit-probe does not go with auto:request"),
+        ("--slower-than 1ms --attribute a=arg0", "auto:request names no function"),
+        ("--slower-than 1ms --trigger f --until auto:stall", "not one place in the program"),
         ("--attribute a=arg0", "--attribute needs --trigger"),
         ("--trigger a --until b", "--until needs --slower-than"),
         ("--trigger a --exit-probe overdue", "--exit-probe needs --slower-than"),
