@@ -1,11 +1,10 @@
-"""Compiles BPF C with bcc, hands the result over a socket, and exits, taking LLVM with it.
+"""Compiles BPF C with bcc, prints the result, and exits, taking LLVM with it.
 
 This is a script for whichever interpreter has bcc, so it imports nothing else of Tailsnap's.
 """
 
 import ctypes
 import json
-import socket
 import sys
 from importlib import import_module
 
@@ -28,16 +27,26 @@ def main() -> None:
     for name in (library.bpf_function_name(module, index) for index in range(count)):
         start = library.bpf_function_start(module, name)
         code[name.decode()] = ctypes.string_at(start, library.bpf_function_size(module, name)).hex()
-    maps = {}
-    for name in request["maps"]:
-        sizes = []
-        for size_of in (library.bpf_table_key_size, library.bpf_table_leaf_size):
-            size_of.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
-            sizes.append(size_of(module, name.encode()))
-        maps[name] = (library.bpf_table_fd(module, name.encode()), *sizes)
-    with socket.socket(fileno=int(sys.argv[1])) as parent:
-        socket.send_fds(parent, [b"."], [fd for fd, *_ in maps.values()])
+    maps = {name: _describe(library, module, name.encode()) for name in request["maps"]}
     json.dump({"maps": maps, "code": code}, sys.stdout)
+
+
+def _describe(library: ctypes.CDLL, module: int, name: bytes) -> dict[str, int]:
+    number = library.bpf_table_id(module, name)
+
+    def ask(what: str) -> int:
+        function = getattr(library, f"bpf_table_{what}_id")
+        function.argtypes, function.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_int
+        return int(function(module, number))
+
+    return {
+        "fd_in_code": ask("fd"),
+        "kind": ask("type"),
+        "key_size": ask("key_size"),
+        "value_size": ask("leaf_size"),
+        "entries": ask("max_entries"),
+        "flags": ask("flags"),
+    }
 
 
 if __name__ == "__main__":

@@ -1,18 +1,20 @@
 """From the C sources to maps and instructions, by way of a short-lived bcc process."""
 
+import hashlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .btf import kernel_offsets, preempt_count_macros
 from .compile_child import NO_BCC
 from .errors import BccMissingError, BpfError
+from .loading import create_map
 
 _HERE = Path(__file__).parent
 _SOURCES = (
@@ -42,48 +44,55 @@ def compile_programs(defines: Mapping[str, int]) -> Compiled:
     source = "".join(
         f'#line 1 "{name}.c"\n{(_HERE / "src" / f"{name}.c").read_text()}' for name in _SOURCES
     )
-    offsets = kernel_offsets(set(re.findall(r"\bOFFSET_(\w+)", source)))
+    offsets = kernel_offsets(sorted(set(re.findall(r"\bOFFSET_(\w+)", source))))
     macros = {**defines, **{f"OFFSET_{field}": offset for field, offset in offsets.items()}}
     macros |= preempt_count_macros()
     flags = [f"-I{_HERE / 'src'}", *(f"-D{name}={value}" for name, value in macros.items())]
     if os.environ.get("TAILSNAP_WERROR"):
         flags += ["-Wall", "-Wextra", "-Werror"]
     request = json.dumps({"source": source, "flags": flags, "maps": _MAP.findall(source)})
-    for interpreter in dict.fromkeys((sys.executable, _SYSTEM_PYTHON)):
-        if os.path.exists(interpreter) and (compiled := _run_compiler(interpreter, request)):
-            return compiled
-    raise BccMissingError
+    reply = json.loads(_remembered(request))
+    maps = {}
+    with ExitStack() as stack:
+        for name, each in reply["maps"].items():
+            sizes = each["key_size"], each["value_size"]
+            fd = create_map(name, each["kind"], *sizes, each["entries"], each["flags"])
+            stack.callback(os.close, fd)
+            maps[name] = CompiledMap(fd, each["fd_in_code"], *sizes)
+        stack.pop_all()
+    return Compiled(maps, {name: bytes.fromhex(code) for name, code in reply["code"].items()})
 
 
-def _run_compiler(interpreter: str, request: str) -> Compiled | None:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
+def _remembered(request: str) -> str:
+    """The tests start Tailsnap hundreds of times, and compiling is most of a start."""
+    if not (directory := os.environ.get("TAILSNAP_BPF_CACHE")):
+        return _run_compiler(request)
+    inputs = [*sorted(_HERE.rglob("*.h")), _HERE / "compile_child.py"]
+    key = hashlib.sha256(b"".join([request.encode(), *map(Path.read_bytes, inputs)]))
+    path = Path(directory, key.hexdigest())
+    if path.exists():
+        return path.read_text()
+    reply, partial = _run_compiler(request), path.with_suffix(f".{os.getpid()}")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(reply)
+        partial.rename(path)
+    return reply
+
+
+def _run_compiler(request: str) -> str:
+    for interpreter in filter(os.path.exists, dict.fromkeys((sys.executable, _SYSTEM_PYTHON))):
         child = subprocess.run(
-            [interpreter, "-I", _HERE / "compile_child.py", str(theirs.fileno())],
+            [interpreter, "-I", _HERE / "compile_child.py"],
             input=request,
             capture_output=True,
             text=True,
-            pass_fds=[theirs.fileno()],
             env={"BCC_KERNEL_SOURCE": str(_HERE / "kernel")},
             check=False,
         )
-        if child.returncode == NO_BCC:
-            return None
-        if child.returncode:
+        if not child.returncode:
+            return child.stdout
+        if child.returncode != NO_BCC:
             report = child.stderr.strip() or f"exit status {child.returncode}"
             raise BpfError(f"bcc failed: {report}")
-        reply = json.loads(child.stdout)
-        _, fds, _, _ = socket.recv_fds(ours, 1, len(reply["maps"]))
-    if len(fds) < len(reply["maps"]):  # the kernel drops those that we have no room for
-        for fd in fds:
-            os.close(fd)
-        raise BpfError("out of file descriptors for the BPF maps; raise ulimit -n")
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    return Compiled(
-        {
-            name: CompiledMap(fd, *described)
-            for fd, (name, described) in zip(fds, reply["maps"].items(), strict=True)
-        },
-        {name: bytes.fromhex(code) for name, code in reply["code"].items()},
-    )
+    raise BccMissingError

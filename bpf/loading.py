@@ -1,4 +1,4 @@
-"""Loading compiled instructions into the kernel."""
+"""Putting compiled maps and instructions into the kernel."""
 
 import ctypes
 import struct
@@ -10,7 +10,7 @@ from .errors import BpfError
 from .syscalls import syscall
 
 UPROBE_LINK = 48  # BPF_TRACE_UPROBE_MULTI
-_PROG_LOAD = 5
+_MAP_CREATE, _PROG_LOAD = 0, 5
 _INSTRUCTION = struct.Struct("<BBhi")
 _LOAD_64 = 0x18
 _SOURCE_IS_MAP = 1
@@ -20,6 +20,14 @@ class ProgramType(IntEnum):
     UPROBE = 2
     PERF_EVENT = 7
     RAW_TRACEPOINT = 17
+
+
+def create_map(
+    name: str, kind: int, key_size: int, value_size: int, entries: int, flags: int
+) -> int:
+    fields = (kind, key_size, value_size, entries, flags, name.encode()[:15])
+    attr = ctypes.create_string_buffer(struct.pack("<5I8x16s", *fields))
+    return syscall("bpf", _MAP_CREATE, ctypes.addressof(attr), len(attr) - 1)
 
 
 def relocated(code: bytes, fds: Mapping[int, int], constant: int) -> bytes:

@@ -66,7 +66,8 @@ def test_missing_privileges():
 
 
 @pytest.mark.parametrize("hidden", ["/usr/lib/python3/dist-packages/bcc", "library"])
-def test_missing_bcc(hidden):
+def test_missing_bcc(hidden, monkeypatch):
+    monkeypatch.delenv("TAILSNAP_BPF_CACHE")
     mount = f"mount -t tmpfs none {hidden}"
     if hidden == "library":
         mount = "mount --bind /dev/null /usr/lib/x86_64-linux-gnu/libbcc_bpf.so.0"
