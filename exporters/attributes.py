@@ -18,6 +18,7 @@ THREAD_NAME = "thread.name"
 # On the root span.
 TRIGGER = "tailsnap.trigger"
 THRESHOLD = "tailsnap.threshold_ns"
+THRESHOLD_QUANTILE = "tailsnap.threshold_quantile"  # such as 0.99, if the threshold is learned
 MODE = "tailsnap.mode"
 CALLGRAPH = "tailsnap.callgraph"
 OUTCOME = "tailsnap.outcome"
@@ -30,8 +31,15 @@ TIME_UNKNOWN = "tailsnap.time.unknown_ns"
 DECODE_PROBLEM = "tailsnap.decode_error"
 UNREADABLE_ATTRIBUTES = "tailsnap.unreadable_attributes"
 INVALID_TRACEPARENT = "tailsnap.invalid_traceparent"
+CAUSE_FUNCTION = "tailsnap.cause.function"
+CAUSE_KIND = "tailsnap.cause.kind"
+CAUSE_TIME = "tailsnap.cause.time_ns"  # of that kind, in that function, in this call
+CAUSE_NORMAL = "tailsnap.cause.normal_ns"  # the same in a normal call; absent with too few of them
+NORMAL_CALLS = "tailsnap.normal_calls"
 
 # On any span.
+NORMAL = "tailsnap.normal_ns"  # absent with too few normal calls
+INTERNAL = "tailsnap.internal"  # true, or absent
 DURATION = "tailsnap.duration_ns"
 ESTIMATED = "tailsnap.estimated"
 FOLDED = "tailsnap.folded"

@@ -144,7 +144,7 @@ class AddressSpace:
                 name = names.Verbatim(scope.name) if is_verbatim else scope.name
                 frame = Frame(names.readable(name) or UNKNOWN.name, scope.file, scope.line)
                 if frame != frames[-1]:  # GCC splits a function, then inlines the part back
-                    frames.append(frame)
+                    frames.append(registry.classified(frame, loaded[0].path, loaded[0]))
         return tuple(reversed(frames))
 
     def _find_function(self, time: int, address: int) -> Function:
@@ -163,9 +163,11 @@ class AddressSpace:
             listed, name = None, name if name.startswith("[") else f"[{name}]"
         else:
             listed, name = self._find_jit(address), "[jit]" if region else UNKNOWN.name
+        path = _KERNEL_REGION if address >= _KERNEL_START else ""
         if listed:
-            return Function(listed.frame, listed.start, listed.end)
-        return Function(Frame(printable(name)), address, address + 1)
+            return Function(registry.classified(listed.frame, path), listed.start, listed.end)
+        frame = registry.classified(Frame(printable(name)), path or (region.path if region else ""))
+        return Function(frame, address, address + 1)
 
     def _find_rule(self, time: int, is_call: bool, address: int) -> Rule | bool:
         region = self._mappings.region(address, time)
@@ -242,5 +244,6 @@ def _describe(binary: Binary, extent: Extent, bias: int) -> Function:
         frame = Frame(frame.name, scopes[0].file, scopes[0].line)
     elif binary.function_table:
         frame = Frame(frame.name, *binary.function_table.source(whole.start))
+    frame = registry.classified(frame, binary.path, binary)
     is_cold = parent is not None or names.is_cold(extent.name)
     return Function(frame, extent.start + bias, extent.end + bias, extent.is_plt, is_cold)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -49,6 +49,10 @@ class Frame:
     file: str = ""
     line: int = 0  # where the function begins
     wait: WaitDetails = NO_DETAILS
+    # Of the system, or of a language's runtime or standard library: not the program's own.
+    internal: bool = field(default=False, compare=False)
+    # The kind of cause, such as "gc", that time on the CPU in it and in its callees counts as.
+    cause_kind: str = field(default="", compare=False)
 
     @property
     def kind(self) -> TimeKind:

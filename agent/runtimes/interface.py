@@ -25,6 +25,16 @@ class NativeUnwinder:
     frame_size_at: Callable[[int], int | None]
 
 
+@dataclass(frozen=True, slots=True)
+class Code:
+    """A function, as far as it is known."""
+
+    name: str  # as its span is named
+    source: str = ""
+    path: str = ""  # of the file that holds its machine code; empty for generated code
+    binary: Binary | None = None
+
+
 class JitSymbols(Protocol):
     def find(self, address: int) -> ListedSymbol | None: ...
 
@@ -49,6 +59,14 @@ class Runtime:
     def sites(self, binary: Binary) -> RuntimeSites:
         """This runs for every file that a process maps, so it must be quick for others' files."""
         return RuntimeSites()
+
+    def is_internal(self, code: Code) -> bool:
+        """Whether it belongs to the runtime or its standard library. Asked of every function."""
+        return False
+
+    def cause_kind(self, code: Code) -> str:
+        """What time on the CPU under this function counts as, if not as `cpu`."""
+        return ""
 
     def unwind(self, stack: Stack, native: NativeUnwinder) -> Walk | None:
         """Called only for a stack that ends with `stack_mark`."""

@@ -8,7 +8,8 @@ from ..binaries.binary import Binary
 from ..binaries.symbols import Symbol
 from ..disassembly.sites import body_around, site_of
 from ..model.plan import RuntimeSites, Site
-from .interface import Runtime
+from .interface import Code, Runtime
+from .system_code import is_system_code
 
 _LONGJMPS = {"longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"}
 _LIBGCC = {
@@ -18,6 +19,9 @@ _LLVM_LIBUNWIND = "__libunwind_Registers_x86_64_jumpto"
 
 
 class NativeRuntime(Runtime):
+    def is_internal(self, code: Code) -> bool:
+        return is_system_code(code)
+
     def sites(self, binary: Binary) -> RuntimeSites:
         """This runs for every library of a process, so it searches only the file's own symbols."""
         longjmps = [each for each in _symbols(binary, "longjmp") if each.name in _LONGJMPS]

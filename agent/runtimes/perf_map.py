@@ -9,7 +9,7 @@ from ..binaries.files import Files
 from ..binaries.symbol_lists import ListedSymbol, read_list
 from ..model.call_events import Frame
 from ..model.snapshot import Region
-from .interface import JitSymbols, Runtime
+from .interface import Code, JitSymbols, Runtime
 
 _LOOK_BACK = 64
 _PERF_MAP_LINE = re.compile(
@@ -20,9 +20,13 @@ _PERF_MAP_LINE = re.compile(
 _JAVASCRIPT = re.compile(
     r"(?:JS|LazyCompile|Function|Script|Eval):[~^+*]?'?(.*?) ?(\S*):(\d{1,9}):\d+"
 )
+_NODE = re.compile(r"(?:v8|node|cppgc)::|uv_|Builtins?[_:]|(?:BytecodeHandler|Stub|RegExp):")
 
 
 class PerfMapRuntime(Runtime):
+    def is_internal(self, code: Code) -> bool:
+        return code.source.startswith("node:") or bool(_NODE.match(code.name))
+
     def jit_symbols(self, regions: Sequence[Region], files: Files) -> JitSymbols | None:
         pids = [region.pid for region in regions if region.pid > 0]
         return PerfMap(files.perf_map(pids[-1])) if pids else None

@@ -1,15 +1,17 @@
 """The list of runtimes, and the questions that other packages ask of them all."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..binaries.binary import Binary, cached_binary
 from ..binaries.elf import Elf
 from ..binaries.files import Files
 from ..binaries.function_table import FunctionTable
+from ..model.call_events import Frame
 from ..model.plan import RuntimeSites
 from ..model.snapshot import Region, Stack
 from .go.runtime import GoRuntime
-from .interface import JitSymbols, NativeUnwinder, Runtime, Walk
+from .interface import Code, JitSymbols, NativeUnwinder, Runtime, Walk
 from .language import Language
 from .native import NativeRuntime
 from .perf_map import PerfMapRuntime
@@ -53,6 +55,14 @@ def sites(binary: Binary) -> RuntimeSites:
         uses_longjmp=any(each.uses_longjmp for each in found),
         probes=tuple(probe for each in found for probe in each.probes),
     )
+
+
+def classified(frame: Frame, path: str = "", binary: Binary | None = None) -> Frame:
+    """The frame, with what the runtimes know of it. `path` is the file that holds its code."""
+    code = Code(frame.name, frame.file, path, binary)
+    internal = frame.internal or any(each.is_internal(code) for each in RUNTIMES)
+    kind = next(filter(None, (each.cause_kind(code) for each in RUNTIMES)), frame.cause_kind)
+    return replace(frame, internal=internal, cause_kind=kind) if internal or kind else frame
 
 
 def unwind(stack: Stack, native: NativeUnwinder) -> Walk | None:

@@ -158,6 +158,8 @@ class _Pieces:
                 attributes[names.CODE_FILE] = printable(frame.file)
             if frame.line:
                 attributes[names.CODE_LINE] = frame.line
+            if frame.internal:
+                attributes[names.INTERNAL] = True
             if tree.calls[node]:
                 attributes[names.CALLS] = tree.calls[node]
         attributes |= self._marks([node])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...binaries.names import is_cold, origin, readable
 from ...model.call_events import Frame
+from ...runtimes.registry import classified
 
 _TIME = r"(?P<seconds>\d{1,10})\.(?P<fraction>\d{1,9})"
 _FLAGS = re.ASCII | re.IGNORECASE
@@ -77,9 +78,9 @@ def location(text: str) -> Location | None:
         # The text does not say where the function starts, so a file's nameless ones are as one.
         file = file.removesuffix(" (deleted)").rpartition("/")[2]
         name = f"[{file.strip('[]')}]" if file and file.lower() != "[unknown]" else "[unknown]"
-        return Location(int(match[1], 16), Frame(name), False)
+        return Location(int(match[1], 16), classified(Frame(name), file), False)
     at_start = bool(offset and not int(offset[1], 16)) and not is_cold(symbol)
-    return Location(int(match[1], 16), Frame(readable(origin(symbol))), at_start)
+    return Location(int(match[1], 16), classified(Frame(readable(origin(symbol))), file), at_start)
 
 
 def _split_file(text: str) -> tuple[str, str]:

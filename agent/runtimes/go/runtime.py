@@ -10,9 +10,10 @@ from ...disassembly.sites import body_around, entry_sites, site_of
 from ...errors import InputError
 from ...model.plan import RuntimeProbe, RuntimeSites, Site
 from ...model.snapshot import Stack
-from ..interface import NativeUnwinder, Runtime, Walk
+from ..interface import Code, NativeUnwinder, Runtime, Walk
 from . import stacks
 from .language import Go
+from .standard_library import is_standard
 from .table import GoTable, go_table, is_go_program
 
 
@@ -38,6 +39,12 @@ class GoRuntime(Runtime):
         return RuntimeSites(
             probes=tuple(RuntimeProbe(program, site, name) for program, site in found if site)
         )
+
+    def is_internal(self, code: Code) -> bool:
+        return bool(code.path) and is_standard(code.name, code.source)
+
+    def cause_kind(self, code: Code) -> str:
+        return "gc" if code.name in ("runtime.gcAssistAlloc", "runtime.gcStart") else ""
 
     def unwind(self, stack: Stack, native: NativeUnwinder) -> Walk | None:
         return stacks.unwind_two_stacks(stack.registers, stack.memory, native)
