@@ -225,6 +225,11 @@ _EXPORT_OPTIONS = (
         help="Keep traces there until the receiver has them, so that they survive a restart.",
     ),
     _output("--spool-size", type=SIZE, help="The most disk for the spool.  [default: 256M]"),
+    _output(
+        "--all-frames",
+        is_flag=True,
+        help="Keep an interpreter's own frames, and fold nothing in the waterfall.",
+    ),
     _output("--quiet", is_flag=True, help="Print no waterfall."),
 )
 
@@ -235,6 +240,7 @@ _EXPORT_KEYS = (
     "queue_size",
     "spool_directory",
     "spool_size",
+    "all_frames",
 )
 _TRIGGER_KEYS = (
     "slower_than",
@@ -276,7 +282,10 @@ def trace_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_options(**values: Any) -> Any:
         events = parse_events(",".join(filter(None, values.pop("events"))))
-        capture = CaptureSettings(events=events, **_take(values, _CAPTURE_KEYS))
+        all_frames = values["export"].all_frames
+        capture = CaptureSettings(
+            events=events, all_frames=all_frames, **_take(values, _CAPTURE_KEYS)
+        )
         options = TraceOptions(
             _triggers(values),
             consistent_capture(capture, _flag),
