@@ -5,6 +5,7 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 PACKAGES := gcc libc6-dev libdw-dev libiberty-dev libseccomp2 python3-bpfcc python3-dev \
 	python3-venv $(if $(filter x86_64,$(shell uname -m)),libipt-dev)
 TEST_PACKAGES := binutils bpftrace clang dwz g++ git libc6-dbg linux-perf lld musl-tools openssl \
+	chromium chromium-driver jq \
 	postgresql prometheus redis-server redis-tools systemtap-sdt-dev xz-utils \
 	$(if $(shell command -v go),,golang-go) $(if $(shell command -v node),,nodejs) \
 	$(if $(shell command -v rustc),,rustc) \

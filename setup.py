@@ -47,7 +47,11 @@ extensions = [extension(stub) for root in ROOTS for stub in sorted(Path(root).rg
 setup(
     package_dir={f"tailsnap.{root}": root for root in ROOTS},
     packages=[f"tailsnap.{name}" for name in find_packages() if name.split(".")[0] in ROOTS],
-    package_data={"": ["py.typed", "*.pyi"], "tailsnap.bpf": ["**/*.c", "**/*.h"]},
+    package_data={
+        "": ["py.typed", "*.pyi"],
+        "tailsnap.bpf": ["**/*.c", "**/*.h"],
+        "tailsnap.exporters.page": ["*.html", "*.css", "*.js"],
+    },
     ext_modules=[
         each for each in extensions if "ipt" not in each.libraries or platform.machine() == "x86_64"
     ],

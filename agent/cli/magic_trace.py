@@ -14,6 +14,7 @@ FLAGS = frozenset(
         "--full-execution",
         "--help",
         "--include-kernel",
+        "--all-frames",
         "--json",
         "--quiet",
         "--sampling",
