@@ -9,6 +9,7 @@ from .x86_64.registers import (
     INSTRUCTION_POINTER,
     REGISTER_WORDS,
     STACK_POINTER,
+    SYSCALL_ARGUMENTS,
     dwarf_registers,
     syscall_name,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "REGISTER_WORDS",
     "RELATIVE_RELOCATION",
     "STACK_POINTER",
+    "SYSCALL_ARGUMENTS",
     "dwarf_registers",
     "may_use_shadow_stack",
     "syscall_name",

@@ -9,6 +9,8 @@ from enum import StrEnum
 
 from ...exporters.model import Attributes
 from ...exporters.outcome import Outcome as Outcome
+from ...exporters.wait_reason import WaitReason as WaitReason
+from ...exporters.wait_reason import WakerState as WakerState
 
 
 class Mode(StrEnum):
@@ -94,6 +96,13 @@ class Wait:
     # Short waits since the previous recorded one. They were timed, but not recorded one by one.
     earlier_blocked: int = 0
     earlier_runnable: int = 0
+    # Of the blocked part; None when it was not recorded. The system call's arguments are in the
+    # stack's registers, at `abi.SYSCALL_ARGUMENTS`.
+    reason: WaitReason | None = None
+    peer: str = ""  # HOST:PORT, or a path
+    throttled: bool = False  # its cgroup's CPU limit accounts for most of the runnable part
+    waker_stack: str = ""  # a function a line, innermost first; the decoder works it out
+    waker_state: WakerState | None = None
 
 
 @dataclass(frozen=True, slots=True)

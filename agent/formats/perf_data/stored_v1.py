@@ -82,6 +82,11 @@ class WaitV1(msgspec.Struct, frozen=True):
     ran_instead: str = ""
     earlier_blocked: int = 0
     earlier_runnable: int = 0
+    reason: str = ""
+    peer: str = ""
+    throttled: bool = False
+    waker_stack: str = ""
+    waker_state: str = ""
 
     @classmethod
     def of(cls, wait: model.Wait) -> Self:
@@ -96,6 +101,11 @@ class WaitV1(msgspec.Struct, frozen=True):
             ran_instead=wait.ran_instead,
             earlier_blocked=wait.earlier_blocked,
             earlier_runnable=wait.earlier_runnable,
+            reason=wait.reason or "",
+            peer=wait.peer,
+            throttled=wait.throttled,
+            waker_stack=wait.waker_stack,
+            waker_state=wait.waker_state or "",
         )
 
     def load(self) -> model.Wait:
@@ -110,6 +120,11 @@ class WaitV1(msgspec.Struct, frozen=True):
             ran_instead=self.ran_instead,
             earlier_blocked=self.earlier_blocked,
             earlier_runnable=self.earlier_runnable,
+            reason=model.WaitReason(self.reason) if self.reason else None,
+            peer=self.peer,
+            throttled=self.throttled,
+            waker_stack=self.waker_stack,
+            waker_state=model.WakerState(self.waker_state) if self.waker_state else None,
         )
 
 
