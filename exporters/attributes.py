@@ -50,6 +50,10 @@ EVENT_PREFIX = "tailsnap.event."  # and then a counter's name
 # On [blocked] and [runnable].
 WAIT_SYSCALL = "tailsnap.wait.syscall"
 WAIT_WAKER = "tailsnap.wait.waker"
+WAIT_REASON = "tailsnap.wait.reason"
+WAIT_PEER = "tailsnap.wait.peer"
+WAIT_WAKER_STACK = "tailsnap.wait.waker_stack"
+WAIT_WAKER_STATE = "tailsnap.wait.waker_state"
 WAIT_RAN_INSTEAD = "tailsnap.wait.ran_instead"
 
 # An attribute outside these is an argument that a trigger captured.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...exporters.attributes import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
 from ..model.call_events import Frame, TimeKind, WaitDetails
 from ..model.profile import Times
-from ..model.snapshot import Wait
+from ..model.snapshot import Wait, WaitReason
 from ..tree import _calls
 
 UNTRACED_FRAME = Frame(UNTRACED)
@@ -14,10 +14,20 @@ DECODE_ERROR_FRAME = Frame(DECODE_ERROR)
 
 
 def blocked_frame(wait: Wait) -> Frame:
-    return Frame(BLOCKED, wait=WaitDetails(syscall=wait.syscall, waker=wait.waker))
+    details = WaitDetails(
+        syscall=wait.syscall,
+        waker=wait.waker,
+        reason=str(wait.reason or ""),
+        peer=wait.peer,
+        waker_stack=wait.waker_stack,
+        waker_state=str(wait.waker_state or ""),
+    )
+    return Frame(BLOCKED, wait=details)
 
 
 def runnable_frame(wait: Wait) -> Frame:
+    if wait.throttled:  # whoever ran meanwhile did not keep it waiting
+        return Frame(RUNNABLE, wait=WaitDetails(reason=WaitReason.THROTTLED.value))
     return Frame(RUNNABLE, wait=WaitDetails(ran_instead=wait.ran_instead))
 
 

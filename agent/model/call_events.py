@@ -36,6 +36,10 @@ class WaitDetails(NamedTuple):
     syscall: str = ""
     waker: str = ""
     ran_instead: str = ""
+    reason: str = ""  # a WaitReason
+    peer: str = ""
+    waker_stack: str = ""
+    waker_state: str = ""  # a WakerState
 
 
 NO_DETAILS = WaitDetails()

@@ -19,7 +19,13 @@ _APART_DIVISORS = (10, 3)
 _TOLERANCE = 0.05
 
 _WAIT_ATTRIBUTES = WaitDetails(
-    syscall=names.WAIT_SYSCALL, waker=names.WAIT_WAKER, ran_instead=names.WAIT_RAN_INSTEAD
+    syscall=names.WAIT_SYSCALL,
+    waker=names.WAIT_WAKER,
+    ran_instead=names.WAIT_RAN_INSTEAD,
+    reason=names.WAIT_REASON,
+    peer=names.WAIT_PEER,
+    waker_stack=names.WAIT_WAKER_STACK,
+    waker_state=names.WAIT_WAKER_STATE,
 )
 
 _Values = dict[str, str | bool | int | float]
