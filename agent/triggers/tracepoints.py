@@ -1,0 +1,76 @@
+"""Raw tracepoints that triggers share. They cost the whole node, so they go with their last user."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ...bpf.errors import BpfError
+from ...bpf.libbcc import attach_raw_tracepoint
+from ...bpf.loading import ProgramType
+from ..errors import TailsnapError
+from .probes import ProbeThread
+
+
+@dataclass(frozen=True, slots=True)
+class Tracepoint:
+    """Its program runs for every process, and has to pick out the watched ones itself."""
+
+    program: str
+    name: str  # such as "sys_enter"
+    constant: int = 0
+
+
+class Tracepoints:
+    """They open and close on the probe thread, in turn, so that none is ever attached twice."""
+
+    def __init__(self, thread: ProbeThread) -> None:
+        self._thread = thread
+        self._held: dict[object, Sequence[Tracepoint]] = {}
+        self._open: dict[Tracepoint, int] = {}  # the probe thread's alone
+
+    async def hold(self, holder: object, wanted: Sequence[Tracepoint]) -> None:
+        """In place of what it held. They open in order. After a TailsnapError, `release` it."""
+        if not wanted:
+            self.release(holder)
+            return
+        self._held[holder] = wanted
+        in_use = self._in_use()
+        await self._thread.run(lambda: self._become(in_use, wanted))
+
+    def release(self, holder: object) -> None:
+        if self._held.pop(holder, None):
+            in_use = self._in_use()
+            self._thread.run_soon(lambda: self._become(in_use, ()))
+
+    def _in_use(self) -> set[Tracepoint]:
+        return {each for held in self._held.values() for each in held}
+
+    def _become(self, in_use: set[Tracepoint], wanted: Sequence[Tracepoint]) -> None:
+        for each in [each for each in reversed(self._open) if each not in in_use]:
+            os.close(self._open.pop(each))
+        for each in wanted:
+            if each not in self._open:
+                self._open[each] = self._attach(each)
+
+    def _attach(self, tracepoint: Tracepoint) -> int:
+        try:
+            program = self._thread.programs.load(
+                tracepoint.program, ProgramType.RAW_TRACEPOINT, tracepoint.constant
+            )
+            return attach_raw_tracepoint(program, tracepoint.name)
+        except BpfError as error:
+            raise TailsnapError(str(error), reason="program_refused") from error
+        except OSError as error:
+            raise TailsnapError(
+                f"the kernel refused the tracepoint {tracepoint.name}: {error.strerror}",
+                "Trigger on a function instead.",
+                reason="probe_refused",
+            ) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for holder in list(self._held):
+            self.release(holder)
