@@ -4,7 +4,6 @@
 """
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +15,7 @@ from .model import Attributes, Span, Trace
 from .pacing import paced
 from .spool_v1 import RecordV1, TraceV1
 from .text import printable
+from .trace_context import parse_traceparent
 
 MAX_REQUEST_SPANS = 512  # Jaeger has lost spans from larger requests while reporting success
 MAX_VALUE = 4096
@@ -26,7 +26,6 @@ _REQUEST_BYTES = 3 << 19
 _SPAN_BYTES = 256
 _ATTRIBUTE_BYTES = 48
 _INT64 = range(-(1 << 63), 1 << 63)
-_TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +54,6 @@ class Envelope:
         yield range(first, len(self.trace.spans))
 
 
-def parse_traceparent(text: str) -> tuple[bytes, int] | None:
-    """The trace and span of a W3C context, or None when it is not valid."""
-    match = _TRACEPARENT.fullmatch(text.strip(" \t"))
-    if not match or match[1] == "ff" or (match[1] == "00" and match[4]):
-        return None
-    trace_id, span_id = bytes.fromhex(match[2]), int(match[3], 16)
-    return (trace_id, span_id) if any(trace_id) and span_id else None
-
-
 def pack(trace: Trace) -> bytes:
     context = parse_traceparent(trace.traceparent)
     if trace.traceparent and not context:
@@ -72,7 +62,7 @@ def pack(trace: Trace) -> bytes:
             names.INVALID_TRACEPARENT: printable(trace.traceparent, 128),
         }
         trace = replace(trace, spans=(replace(trace.root, attributes=noted), *trace.spans[1:]))
-    trace_id, remote_parent = context or (os.urandom(16), 0)
+    trace_id, remote_parent = (context.trace_id, context.span_id) if context else (os.urandom(16), 0)
     root_id = 1 + (int.from_bytes(os.urandom(8)) >> 1)
 
     def encode(trace: Trace) -> bytes:

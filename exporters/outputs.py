@@ -13,7 +13,8 @@ from typing import Self
 
 from . import attributes as names
 from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
-from .envelope import pack, parse_traceparent
+from .envelope import pack
+from .trace_context import parse_traceparent
 from .errors import SettingsError
 from .lane import PATIENCE, Lane
 from .metrics import Metrics

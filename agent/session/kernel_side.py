@@ -23,6 +23,7 @@ from ..triggers.costs import Costs, measure_costs
 from ..triggers.planner import Planner
 from ..triggers.probes import ProbeThread
 from ..triggers.requirements import bcc_missing
+from ..triggers.tracepoints import Tracepoints
 from ..triggers.services import Services
 from ..triggers.table import TriggerTable
 from .priority import raise_descriptor_limit
@@ -95,7 +96,9 @@ async def open_kernel_side(
     with starting("place a uprobe to measure its cost"):
         thread = stack.enter_context(ProbeThread(programs))
         costs = await thread.run(lambda: measure_costs(thread))
-    services = Services(programs, thread, planner, OperandTable(programs), table, metrics)
+    tracepoints = stack.enter_context(Tracepoints(thread))
+    operands = OperandTable(programs)
+    services = Services(programs, thread, planner, operands, table, metrics, tracepoints)
     hardware = ThreadHardware(recorder, pt, choice.callgraph.uses_lbr, metrics)
     return KernelSide(services, costs, recorder, flight_recorder, hardware, sideband, pt)
 

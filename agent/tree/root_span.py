@@ -5,33 +5,40 @@ from ...exporters.model import Attributes, Span, Trace
 from ...exporters.text import printable
 from ..model.profile import MAX_CALLERS, Profile, Times
 from ..model.snapshot import Call, CallgraphMode, Mode, Snapshot, Thread, thread_call
+from .http import Exchange
+from .parent import TRACEPARENT, parent_of
 from .spans import count_attribute
 
-TRACEPARENT = "traceparent"
+_SERVER_ERROR = 500
 _CALLER_LENGTH = 256
 
 
-def root_span(profile: Profile) -> Span:
+def root_span(profile: Profile, exchange: Exchange) -> Span:
     """On the snapshot's clock."""
     call = profile.call
     attributes = {
         **_call_attributes(call, profile.mode, profile.callgraph),
+        **exchange.attributes,
+        **parent_of(call, exchange).attributes,
         **_code_attributes(profile),
         **({names.ESTIMATED: True} if profile.estimated else {}),
         **_time_attributes(profile.times),
         names.COVERAGE: profile.coverage,
     }
-    return Span(call.function, call.start, call.end, -1, attributes)
+    return Span(exchange.name or call.function, call.start, call.end, -1, attributes)
 
 
 def bare_trace(snapshot: Snapshot, problem: str) -> Trace:
     """The root span alone, for a snapshot that could not be decoded."""
     call = snapshot.call or _whole_snapshot(snapshot)
+    unparsed = Exchange()  # this runs outside the sandbox
+    parent = parent_of(call, unparsed)
     length = max(0, call.end - call.start)
     blocked = min(call.blocked, length)
     runnable = min(call.runnable, length - blocked)
     attributes = {
         **_call_attributes(call, snapshot.mode, snapshot.callgraph),
+        **parent.attributes,
         **_time_attributes(Times(0, blocked, runnable, unknown=length - blocked - runnable)),
         names.COVERAGE: 0.0,
         names.DURATION: length,
@@ -40,17 +47,14 @@ def bare_trace(snapshot: Snapshot, problem: str) -> Trace:
     start = call.start + snapshot.epoch_offset
     return Trace(
         (Span(printable(call.function), start, start + length, -1, attributes),),
-        error=error_of(call),
-        traceparent=traceparent_of(call),
+        error=error_of(call, unparsed),
+        traceparent=parent.traceparent,
     )
 
 
-def error_of(call: Call) -> str:
-    return call.outcome.error
-
-
-def traceparent_of(call: Call) -> str:
-    return str(call.attributes.get(TRACEPARENT, ""))
+def error_of(call: Call, exchange: Exchange) -> str:
+    failed = exchange.status >= _SERVER_ERROR
+    return call.outcome.error or (f"the reply's status was {exchange.status}" if failed else "")
 
 
 def _call_attributes(call: Call, mode: Mode, callgraph: CallgraphMode) -> Attributes:
@@ -69,6 +73,7 @@ def _call_attributes(call: Call, mode: Mode, callgraph: CallgraphMode) -> Attrib
         attributes[names.THREAD_NAME] = printable(call.thread.name)
     if call.trigger:
         attributes[names.TRIGGER] = printable(call.trigger)
+    if call.trigger and (call.function_address or not call.request):
         attributes[names.CODE_FUNCTION] = printable(call.function)
     if call.threshold is not None:
         attributes[names.THRESHOLD] = call.threshold

@@ -7,7 +7,9 @@ from ...exporters.model import Trace
 from ...exporters.text import printable
 from ..model.profile import MAX_COUNT, Profile
 from .folding import FrameTable
-from .root_span import error_of, root_span, traceparent_of
+from .http import parse_exchange
+from .parent import parent_of
+from .root_span import error_of, root_span
 from .spans import build_spans
 
 # Beyond this, neighbouring samples of a counter are summed, so that a trace stays bounded.
@@ -29,10 +31,12 @@ def _trace(profile: Profile, table: FrameTable, max_spans: int) -> Trace:
     call, events = profile.call, profile.timeline.events
     # A damaged file's clock must not put a span outside what the formats can hold.
     offset = min(max(profile.epoch_offset, -call.start), 2**63 - 1 - call.end)
+    exchange = parse_exchange(call.request, call.response)
+    root = root_span(profile, exchange)
     return Trace(
-        build_spans(root_span(profile), table, events, profile.self_counts, max_spans, offset),
-        error=error_of(call),
-        traceparent=traceparent_of(call),
+        build_spans(root, table, events, profile.self_counts, max_spans, offset),
+        error=error_of(call, exchange),
+        traceparent=parent_of(call, exchange).traceparent,
         counters=_counters(profile, offset, bounded=bool(max_spans)),
     )
 

@@ -113,6 +113,7 @@ class Attachment:
             self._activate()  # before the probes at the returns go
         try:
             probes = list(self._hooks.probes(self._options()))
+            tracepoints = self._hooks.tracepoints
             if len(probes) > MAX_PROBES:
                 raise InputError(
                     f"{self.trigger.spec.text} needs {len(probes)} probes",
@@ -120,6 +121,7 @@ class Attachment:
                     reason="too_many",
                 )
             await self._probes.become(probes)
+            await self._services.tracepoints.hold(self, tracepoints)
         except BaseException:
             self.clear()
             raise
@@ -160,3 +162,4 @@ class Attachment:
     def clear(self) -> None:
         self._deactivate()
         self._probes.clear()
+        self._services.tracepoints.release(self)

@@ -74,6 +74,10 @@ class ProbeThread:
     async def run(self, function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._submit(_OPEN, function))
 
+    def run_soon(self, function: Callable[[], None]) -> None:
+        """In turn with what `run` is given."""
+        self._submit(_OPEN, function)
+
     def close(self, fd: int, *, live: bool) -> Future[None]:
         """A probe in a live process still costs it time, so it goes before those of dead ones."""
         if self._closers:

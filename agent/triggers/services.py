@@ -8,6 +8,7 @@ from .arguments import OperandTable
 from .planner import Planner
 from .probes import ProbeThread
 from .table import TriggerTable
+from .tracepoints import Tracepoints
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +19,4 @@ class Services:
     operands: OperandTable
     table: TriggerTable
     metrics: Metrics
+    tracepoints: Tracepoints

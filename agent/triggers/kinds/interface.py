@@ -11,6 +11,7 @@ from ...targets.mapped_file import MappedFile
 from ..probes import Probe
 from ..search import Placed, Search
 from ..sites import ProbeOptions
+from ..tracepoints import Tracepoint
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Hooks(ABC):
         """Ways out come first: of two probes at one address, the kernel runs the newer first."""
 
     @property
+    def tracepoints(self) -> tuple[Tracepoint, ...]:
+        """Held while the trigger is attached. Ways out come first here too."""
+        return ()
+
+    @property
     def is_empty(self) -> bool:
-        return not self.starts
+        return not self.starts and not self.tracepoints
 
     @property
     def files(self) -> list[MappedFile]:
