@@ -62,7 +62,9 @@ def pack(trace: Trace) -> bytes:
             names.INVALID_TRACEPARENT: printable(trace.traceparent, 128),
         }
         trace = replace(trace, spans=(replace(trace.root, attributes=noted), *trace.spans[1:]))
-    trace_id, remote_parent = (context.trace_id, context.span_id) if context else (os.urandom(16), 0)
+    trace_id, remote_parent = (
+        (context.trace_id, context.span_id) if context else (os.urandom(16), 0)
+    )
     root_id = 1 + (int.from_bytes(os.urandom(8)) >> 1)
 
     def encode(trace: Trace) -> bytes:

@@ -14,7 +14,6 @@ from typing import Self
 from . import attributes as names
 from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
 from .envelope import pack
-from .trace_context import parse_traceparent
 from .errors import SettingsError
 from .lane import PATIENCE, Lane
 from .metrics import Metrics
@@ -22,6 +21,7 @@ from .model import Trace
 from .otlp.endpoints import resolve_endpoints
 from .resource import Resources
 from .settings import ExportSettings
+from .trace_context import parse_traceparent
 from .trace_file import TraceFile, encoder_for
 from .trouble import Trouble
 

@@ -125,6 +125,12 @@ class Call:
     attributes: Attributes = field(default_factory=dict)
     end_estimated: bool = False  # the end was not seen, so `end` is the last sign of life
     function_address: int = 0
+    # The first bytes of an HTTP/1 request and of its reply. They may hold secrets, and only the
+    # sandbox parses them.
+    request: bytes = field(default=b"", repr=False)
+    response: bytes = field(default=b"", repr=False)
+    thread_context: str = ""  # the span that the program published as current, as a traceparent
+    thread_context_lacks_flags: bool = False  # its publisher does not say what is sampled
 
 
 def thread_call(thread: Thread, start: int, end: int) -> Call:

@@ -23,9 +23,9 @@ from ..triggers.costs import Costs, measure_costs
 from ..triggers.planner import Planner
 from ..triggers.probes import ProbeThread
 from ..triggers.requirements import bcc_missing
-from ..triggers.tracepoints import Tracepoints
 from ..triggers.services import Services
 from ..triggers.table import TriggerTable
+from ..triggers.tracepoints import Tracepoints
 from .priority import raise_descriptor_limit
 
 if TYPE_CHECKING:

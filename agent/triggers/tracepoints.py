@@ -1,4 +1,4 @@
-"""Raw tracepoints that triggers share. They cost the whole node, so they go with their last user."""
+"""Raw tracepoints that triggers share. They cost the whole node, so go with their last user."""
 
 import os
 from collections.abc import Sequence

@@ -145,6 +145,10 @@ class CallV1(msgspec.Struct, frozen=True):
     attributes: dict[str, str | bool | int | float] = msgspec.field(default_factory=dict)
     end_estimated: bool = False
     function_address: int = 0
+    request: bytes = b""
+    response: bytes = b""
+    thread_context: str = ""
+    thread_context_lacks_flags: bool = False
 
     @classmethod
     def of(cls, call: model.Call) -> Self:
@@ -164,6 +168,10 @@ class CallV1(msgspec.Struct, frozen=True):
             attributes=dict(call.attributes),
             end_estimated=call.end_estimated,
             function_address=call.function_address,
+            request=call.request,
+            response=call.response,
+            thread_context=call.thread_context,
+            thread_context_lacks_flags=call.thread_context_lacks_flags,
         )
 
     def load(self) -> model.Call:
@@ -183,6 +191,10 @@ class CallV1(msgspec.Struct, frozen=True):
             attributes=self.attributes,
             end_estimated=self.end_estimated,
             function_address=self.function_address,
+            request=self.request,
+            response=self.response,
+            thread_context=self.thread_context,
+            thread_context_lacks_flags=self.thread_context_lacks_flags,
         )
 
 

@@ -41,6 +41,7 @@ def test_the_root_describes_the_call():
         "thread.id": 8,
         "thread.name": "worker",
         "tailsnap.trigger": "slow",
+        "tailsnap.parent.source": "attribute",
         "tailsnap.threshold_ns": MS,
         "tailsnap.mode": "sampling",
         "tailsnap.callgraph": "dwarf",
