@@ -116,7 +116,7 @@ def test_triggers_can_share_settings_through_anchors():
         ("10ms", "1s\n    slower_than: 2s", '9: the key "slower_than" is given twice.*line 8'),
         ("10ms", "1s\n    SLOWER-THAN: 2s", "9: .* given twice, first on line 8"),
         ("slower_than: 10ms", "until: g", r"8: triggers\[0\].until: until needs slower_than"),
-        ("function: call", "function:", r"triggers\[0\].function: there is no value"),
+        ("function: call", "function:", r"7: triggers\[0\].function: there is no value"),
         ("call", "[a, b]", "7: .*function: expected a single value"),
         ("cache\n", "\n", "6: .*namespace: there is no value"),
         ("cache\n", "[]\n", "6: .*namespace: there is no value"),
