@@ -16,7 +16,8 @@ class Mappings:
         for region in ordered:
             first, last = (bisect_left(self._edges, edge) for edge in (region.start, region.end))
             for holders in self._holders[first:last]:
-                if holders and _content(holders[-1]) == _content(region):
+                # A file that is mapped again may have been overwritten in between.
+                if holders and _is_scratch(holders[-1]) and _is_scratch(region):
                     continue
                 if holders:
                     changes.add(region.time)
@@ -36,7 +37,5 @@ def is_anonymous(region: Region) -> bool:
     return not region.path or region.path.startswith(prefixes)
 
 
-def _content(region: Region) -> tuple[object, ...]:
-    if is_anonymous(region) and not region.path.startswith("/memfd:"):
-        return ()
-    return region.path, region.start - region.offset, region.inode, region.build_id
+def _is_scratch(region: Region) -> bool:
+    return is_anonymous(region) and not region.path.startswith("/memfd:")

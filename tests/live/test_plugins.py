@@ -56,6 +56,9 @@ def test_a_plugin_overwritten_in_place_is_probed_anew(host, library, versions, b
         for version in (2, 1, 2):
             assert host.ask(f"swap {versions[version]} {library}") == [str(7 + version)]
             traced_again(tailsnap, host, 7 + version)
+            latest = tailsnap.traces(tailsnap.metric("slow_calls_total"))[-1]
+            assert latest.find("[blocked]")
+            assert not latest.find("[decode error]", "[blocked]"), str(latest)
         for version in (1, 2) * 20:  # faster than probes can be placed
             assert host.ask(f"swap {versions[version]} {library}") == [str(7 + version)]
         traced_again(tailsnap, host, 9)
