@@ -5,6 +5,15 @@
 
 enum step { STEPPED, OUTERMOST, STUCK };
 
+struct range {
+    unsigned long long start, end;
+};
+
+static bool is_in(struct range code, const struct machine *m)
+{
+    return code.start <= m->registers[IP] && m->registers[IP] < code.end;
+}
+
 static const struct rule *as_rule(PyObject *object)
 {
     if (PyBytes_Check(object) && (size_t)PyBytes_GET_SIZE(object) >= sizeof(struct rule))
@@ -81,12 +90,12 @@ static int append(PyObject *list, uint64_t value)
 }
 
 /* Gives whether the outermost frame was reached, or -1 with an exception set. */
-static int walk(struct machine *m, PyObject *interrupted, PyObject *calling, PyObject *addresses,
-                PyObject *stack_pointers)
+static int walk(struct machine *m, PyObject *interrupted, PyObject *calling, struct range stop,
+                PyObject *addresses, PyObject *stack_pointers)
 {
     enum step state = STEPPED;
     bool is_call = false;
-    for (int depth = 0; state == STEPPED && depth < MAX_FRAMES; depth++) {
+    for (int depth = 0; state == STEPPED && depth < MAX_FRAMES && !is_in(stop, m); depth++) {
         PyObject *key = PyLong_FromUnsignedLongLong(m->registers[IP] - is_call);
         PyObject *found = key ? PyObject_GetItem(is_call ? calling : interrupted, key) : NULL;
         Py_XDECREF(key);
@@ -107,11 +116,24 @@ static int walk(struct machine *m, PyObject *interrupted, PyObject *calling, PyO
     return state == OUTERMOST;
 }
 
+/* Empty unless the walk has come to that code. A register that is not known is 0. */
+static PyObject *registers_in(struct range stop, const struct machine *m)
+{
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && is_in(stop, m) && i < REGISTERS; i++)
+        if (append(list, m->known >> i & 1 ? m->registers[i] : 0))
+            Py_CLEAR(list);
+    return list;
+}
+
+/* Both unwind() and unwind_until(). */
 static PyObject *unwind(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *registers, *interrupted, *calling, *result = NULL;
     Py_buffer memory;
-    if (!PyArg_ParseTuple(args, "Oy*OO", &registers, &memory, &interrupted, &calling))
+    struct range stop = {0, 0};
+    if (!PyArg_ParseTuple(args, "Oy*OO|(KK)", &registers, &memory, &interrupted, &calling,
+                          &stop.start, &stop.end))
         return NULL;
     struct machine m = {.known = (1u << REGISTERS) - 1};
     for (int i = 0; i < REGISTERS && !PyErr_Occurred(); i++) {
@@ -124,10 +146,12 @@ static PyObject *unwind(PyObject *Py_UNUSED(module), PyObject *args)
     m.memory_size = memory.len;
     PyObject *addresses = PyList_New(0), *stack_pointers = PyList_New(0);
     int complete =
-        PyErr_Occurred() ? -1 : walk(&m, interrupted, calling, addresses, stack_pointers);
+        PyErr_Occurred() ? -1 : walk(&m, interrupted, calling, stop, addresses, stack_pointers);
     if (complete >= 0)
         result = Py_BuildValue("NNN", PyList_AsTuple(addresses), PyList_AsTuple(stack_pointers),
                                PyBool_FromLong(complete));
+    if (result && PyTuple_GET_SIZE(args) > 4)
+        result = Py_BuildValue("NN", result, registers_in(stop, &m));
     Py_XDECREF(addresses);
     Py_XDECREF(stack_pointers);
     PyBuffer_Release(&memory);
@@ -168,6 +192,7 @@ static PyObject *frame_size(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyMethodDef methods[] = {
     {"unwind", unwind, METH_VARARGS, NULL},
+    {"unwind_until", unwind, METH_VARARGS, NULL},
     {"make_rule", make_rule, METH_VARARGS, NULL},
     {"frame_size", frame_size, METH_O, NULL},
     {0},

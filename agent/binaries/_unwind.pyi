@@ -37,3 +37,13 @@ def unwind(
     `interrupted` has the rules for instruction pointers, `calling` for return addresses less one.
     In place of a rule, True is code that cannot be unwound, and False is not code at all.
     """
+
+def unwind_until(
+    registers: Sequence[int],
+    memory: bytes,
+    interrupted: Mapping[int, bytes | bool],
+    calling: Mapping[int, bytes | bool],
+    code: tuple[int, int],
+    /,
+) -> tuple[tuple[tuple[int, ...], tuple[int, ...], bool], list[int]]:
+    """Stops short of the first frame in `code`, and also gives its registers, if there is one."""
