@@ -18,7 +18,8 @@ from .loading import create_map
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "arguments", "wait_ends"),
+    *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "sections"),
+    *("arguments", "wait_ends"),
     *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
     *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go"),
 )

@@ -28,6 +28,13 @@ BUCKETS = 27
 SLOTS = 512
 STACK_BYTES = 32768
 KERNEL_FRAMES = 48
+SECTION_BYTES = 4096
+MAX_INTERPRETERS = 1024
+INTERPRETER_WORDS = 62
+MAX_WALKERS = 4
+NOTE_SETS = 2048
+NOTE_WAYS = 4
+NOTE_BYTES = 248
 MINUTE = 60_000_000_000
 WOKEN_BY_INTERRUPT = 0xFFFFFFFF
 CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
@@ -37,6 +44,7 @@ EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED")
 SiteFlag = IntFlag("SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
+SectionOf = IntEnum("SectionOf", "TICK WAIT", start=0)
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
 EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL", start=0)
 Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
@@ -126,6 +134,8 @@ class RecordHeader(Structure):
         data_kind=c_uint16,
         data_bytes=c_uint16,
         kernel_bytes=c_uint16,
+        section_bytes=c_uint32,
+        followed=c_uint32,
         period=c_uint64,
         count=c_uint64,
         branch_index=c_int64,
@@ -136,6 +146,18 @@ class RecordHeader(Structure):
 
 class StackRecord(Structure):
     _fields_ = _fields(header=RecordHeader, data=c_uint8 * (KERNEL_FRAMES * 8 + STACK_BYTES + 4096))
+
+
+class Interpreter(Structure):
+    _fields_ = _words("walker bias") + _fields(words=c_uint64 * INTERPRETER_WORDS)
+
+
+class Note(Structure):
+    _fields_ = _fields(pid=c_uint64, data=c_uint8 * NOTE_BYTES)
+
+
+class NoteSet(Structure):
+    _fields_ = _fields(keys=c_uint64 * NOTE_WAYS, used=c_uint64 * NOTE_WAYS, notes=Note * NOTE_WAYS)
 
 
 class TriggerConfig(Structure):

@@ -9,6 +9,7 @@ from typing import Self
 from . import layout
 from .attachments import Attachments
 from .compiler import compile_programs
+from .interpreters import Interpreters
 from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
@@ -49,6 +50,7 @@ class Programs:
         self.triggers = Triggers(maps, cpus)
         self.attachments = Attachments(maps)
         self.strands = Strands(maps)
+        self.interpreters = Interpreters(maps, self.load)
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
 

@@ -62,6 +62,8 @@ LOST_RECORDS = _define("counter", "lost_records_total", "reason",
     "Records that were dropped or overwritten before they were read.")
 DECODE_ERRORS = _define("counter", "decode_errors_total", "reason",
     "Problems met while decoding snapshots.")
+NATIVE_ONLY_PROCESSES = _define("counter", "native_only_processes_total", "runtime reason",
+    "Watched processes whose runtime is recognised, but whose own frames cannot be shown.")
 COLLECTION_MODE = _define("gauge", "collection_mode", "mode callgraph",
     "1 for the mode in use.")
 HARDWARE_SUPPORTED = _define("gauge", "hardware_supported", "feature",

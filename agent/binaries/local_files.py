@@ -8,12 +8,14 @@ import os
 import re
 import stat
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from ..errors import InputError
+from ..model.interpreter import Query
 from ..model.snapshot import Region
 
 log = logging.getLogger(__name__)
@@ -101,6 +103,9 @@ class LocalFiles:
 
     def perf_map(self, pid: int) -> int | None:
         return open_in_root(self._root, f"/tmp/perf-{self._inner_pid or pid}.map")
+
+    def answers(self, queries: Sequence[Query]) -> list[bytes]:
+        return [b""] * len(queries)
 
     def kernel_symbols(self) -> int | None:
         if self._process is None and not self._is_host:

@@ -15,14 +15,15 @@ def stack_of(record: bytes, include_kernel: bool) -> Stack | None:
     header = header_of(record)
     start = HEADER_BYTES + (layout.KERNEL_FRAMES * 8 if include_kernel else 0)
     data = record[start : start + header.data_bytes]
+    section = record[start + header.data_bytes :][: header.section_bytes]
     kernel = tuple(array("Q", record[HEADER_BYTES : HEADER_BYTES + header.kernel_bytes]))
     registers = dwarf_registers(header.regs[:])
     ip = registers[INSTRUCTION_POINTER]
     if header.data_kind == layout.RecordData.MEMORY:
-        return Stack(ip, kernel=kernel, registers=registers, memory=data)
+        return Stack(ip, kernel=kernel, registers=registers, memory=data, section=section)
     words = array("Q", data)
     if header.data_kind == layout.RecordData.CALLCHAIN:
-        return Stack(ip, tuple(words), kernel, registers)
+        return Stack(ip, tuple(words), kernel, registers, section=section)
     branches = tuple(zip(words[::3], words[1::3], strict=True))
     return Stack(ip, (), kernel, registers, branches=branches, branch_index=header.branch_index)
 

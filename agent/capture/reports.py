@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from ...exporters.outputs import Outputs
 from ..config.settings import CaptureSettings
 from ..errors import TailsnapError
 from ..hardware.choice import Choice
+from ..model.interpreter import Query
 from ..model.profile import DecodeResult, Summary
 from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
@@ -99,7 +101,19 @@ class Reports:
     async def _snapshot(self, capture: Capture) -> tuple[Snapshot, int]:
         self._before_decode()
         regions, kernel = tuple(capture.files.regions), self._settings.include_kernel
-        return await self._worker.in_thread(lambda: capture.snapshot(self._choice, kernel, regions))
+        snapshot, overwritten = await self._worker.in_thread(
+            lambda: capture.snapshot(self._choice, kernel, regions)
+        )
+        live = capture.files.interpreter
+        return replace(snapshot, interpreter=live.loaded if live else None), overwritten
+
+    def _with_answers(self, snapshot: Snapshot, capture: Capture) -> Snapshot:
+        """So that it decodes the same without its process."""
+        if loaded := snapshot.interpreter:
+            with suppress(TailsnapError):  # the decoding that follows tells of it
+                answers = self._ask("answers", tuple[tuple[Query, bytes], ...], capture, snapshot)
+                return replace(snapshot, interpreter=replace(loaded, answers=answers))
+        return snapshot
 
     async def _confirm(self, snapshot: Snapshot, capture: Capture) -> bool:
         try:
@@ -126,6 +140,7 @@ class Reports:
         settings = self._settings
         try:
             if settings.debug_perf and not self._giving_up:
+                snapshot = self._with_answers(snapshot, capture)
                 keep_snapshot(
                     settings.working_directory,
                     snapshot,

@@ -5,7 +5,7 @@ import os
 import posixpath
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +22,8 @@ from ..errors import InputError
 from ..model.call_events import Frame
 from ..model.snapshot import Region, Stack
 from ..runtimes import registry
-from ..runtimes.interface import JitSymbols, NativeUnwinder
+from ..runtimes.interface import Code, FrameWeaver, JitSymbols, NativeUnwinder
+from .interpreted import InterpretedStacks
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,10 @@ class _Era:
 
 
 class AddressSpace:
-    def __init__(self, regions: Iterable[Region], files: Files) -> None:
+    def __init__(
+        self, regions: Iterable[Region], files: Files, weaver: FrameWeaver | None = None
+    ) -> None:
+        self._interpreted = InterpretedStacks(weaver) if weaver else None
         self._regions = list(regions)
         self._mappings = Mappings(self._regions)
         self._files = files
@@ -100,6 +104,14 @@ class AddressSpace:
         return loaded[0].elf.at(region.offset, region.end - region.start) if loaded else None
 
     def unwind(self, stack: Stack, time: int) -> Unwound:
+        """An interpreter's frames have negative addresses."""
+        walk = self._unwind_native(stack, time)
+        if not self._interpreted:
+            return walk
+        native = self._native_unwinder(self._era(time), time)
+        return Unwound(*self._interpreted.walk(stack, walk, native))
+
+    def _unwind_native(self, stack: Stack, time: int) -> Unwound:
         if len(stack.registers) >= _REGISTERS and (stack.memory or not stack.callchain):
             era = self._era(time)
             is_marked = stack.memory.endswith(registry.STACK_MARKS)
@@ -119,7 +131,12 @@ class AddressSpace:
             lambda state, memory: _unwind.unwind(state, memory, era.interrupted, era.calling),
             lambda address: era.functions[address].frame.name,
             frame_size,
+            partial(self._path_at, time),
         )
+
+    def _path_at(self, time: int, address: int) -> str:
+        region = self._mappings.region(address, time)
+        return region.path if region else ""
 
     def _era(self, time: int) -> _Era:
         number = bisect_right(self._mappings.changes, time)
@@ -136,6 +153,19 @@ class AddressSpace:
         return era
 
     def _find_frames(self, time: int, address: int) -> tuple[Frame, ...]:
+        if not self._interpreted:
+            return self._find_native_frames(time, address)
+        if address < 0:
+            return (self._interpreted.frame(address),)
+        path, hides = self._path_at(time, address), self._interpreted.weaver.hides
+        return tuple(
+            replace(each, hidden=True, internal=True)
+            if hides(Code(each.name, each.file, path))
+            else each
+            for each in self._find_native_frames(time, address)
+        )
+
+    def _find_native_frames(self, time: int, address: int) -> tuple[Frame, ...]:
         frames = [self.function(address, time).frame]
         loaded = self._load(self._mappings.region(address, time))
         if loaded and (info := loaded[0].debug_info):

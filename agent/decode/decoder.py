@@ -11,6 +11,8 @@ from ..binaries.files import Files
 from ..model.call_events import CallEvents
 from ..model.profile import Profile
 from ..model.snapshot import Call, Region, Sample, Snapshot, Thread
+from ..runtimes import registry
+from ..runtimes.memory import ProcessMemory
 from .address_space import AddressSpace
 from .function_names import names_function
 from .profiles import call_profile, thread_profile
@@ -34,6 +36,7 @@ class Decoder:
         include_kernel: bool,
         all_frames: bool = False,
     ) -> None:
+        self.memory: ProcessMemory | None = None
         self._snapshot = snapshot
         self._stacks = StackReader(snapshot, symbols, include_kernel, all_frames)
         self._samples = gather(snapshot, samples, self._stacks)
@@ -56,12 +59,22 @@ class Decoder:
         for region in snapshot.regions:
             regions[region.pid].append(region)
 
+        loaded = snapshot.interpreter
+        memory = ProcessMemory(loaded, files) if loaded else None
+        weaver = registry.weaver(loaded, memory) if loaded and memory else None
+        if weaver:
+            # Intel PT sees only the interpreter's machinery, so the frames come from samples.
+            snapshot = replace(snapshot, waits=tuple(map(weaver.explain, snapshot.waits)), pt=None)
+
         @cache
         def spaces(pid: int) -> AddressSpace:
-            return AddressSpace(regions[pid] + regions[_KERNEL_PID], files)
+            own = weaver if loaded and loaded.pid == pid else None
+            return AddressSpace(regions[pid] + regions[_KERNEL_PID], files, own)
 
         exact = decode_pt(snapshot, spaces) if snapshot.pt else None
-        return cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel, all_frames)
+        decoder = cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel, all_frames)
+        decoder.memory = memory
+        return decoder
 
     def is_empty(self) -> bool:
         return not (self._snapshot.call or self._samples or self._exact)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Protocol
@@ -101,6 +102,7 @@ class StackReader:
                 path = self._path_within(self._snapshot.call, pid, walk, time)
             else:
                 path = self._whole_path(pid, walk, time)
+            path = self._visible(path, walk)
         elif not stack.kernel:
             self.errors["empty_stack"] += 1
             return self._error
@@ -118,16 +120,36 @@ class StackReader:
         call = self._snapshot.call
         if not call:
             return []
-        pid, functions = call.thread.pid, []
+        pid, functions, walk = call.thread.pid, [], Unwound((), (), False)
         if call.callers:
-            walk = self._walk(pid, call.thread.tid, call.callers, call.end)
+            walk = self._walk(pid, call.thread.tid, self._with_section(call.callers), call.end)
             functions = self._functions(pid, walk.addresses, call.end)
             if call.return_address:
                 depth = self._call_depth(walk, functions)
                 functions = [] if depth is None else functions[depth:]
         if call.return_address and not functions:
             functions = self._functions(pid, [call.return_address - 1], call.start)
-        return [self.index.frames[number] for number in reversed(_joined(functions))]
+        path = self._visible(_joined(functions), walk)
+        return [self.index.frames[number] for number in reversed(path)]
+
+    def _with_section(self, callers: Stack) -> Stack:
+        """An interpreter's frames outside a call stay the same throughout it."""
+        if not self._snapshot.interpreter or callers.section:
+            return callers
+        samples, waits = self._snapshot.samples, self._snapshot.waits
+        stacks = chain((each.stack for each in samples), (each.stack for each in waits))
+        section = next((each.section for each in stacks if each and each.section), b"")
+        return replace(callers, section=section)
+
+    def _visible(self, path: Path, walk: Unwound) -> Path:
+        if (
+            self._all_frames
+            or not self._snapshot.interpreter
+            or min(walk.addresses, default=0) >= 0
+        ):
+            return path
+        frames = self.index.frames
+        return self._shared(tuple(number for number in path if not frames[number].hidden))
 
     def trigger_frame(self) -> Frame | None:
         """The trigger's own function, if a stack has shown it."""

@@ -57,6 +57,8 @@ class Frame:
     internal: bool = field(default=False, compare=False)
     # The kind of cause, such as "gc", that time on the CPU in it and in its callees counts as.
     cause_kind: str = field(default="", compare=False)
+    # Of an interpreter's own machinery: left out where a stack has the frames that it runs.
+    hidden: bool = field(default=False, compare=False)
 
     @property
     def kind(self) -> TimeKind:

@@ -11,6 +11,7 @@ from ...exporters.model import Attributes
 from ...exporters.outcome import Outcome as Outcome
 from ...exporters.wait_reason import WaitReason as WaitReason
 from ...exporters.wait_reason import WakerState as WakerState
+from .interpreter import LoadedInterpreter
 
 
 class Mode(StrEnum):
@@ -63,6 +64,9 @@ class Stack:
     memory: bytes = field(default=b"", repr=False)  # from the stack pointer up; may hold secrets
     branches: tuple[tuple[int, int], ...] = ()  # the LBR call stack, as (from, to)
     branch_index: int = -1  # the LBR's top-of-stack index
+    section: bytes = field(
+        default=b"", repr=False
+    )  # from the program of the snapshot's interpreter
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -192,3 +196,4 @@ class Snapshot:
     gaps: tuple[tuple[int, int], ...] = ()  # (start, end) of stretches whose records were lost
     epoch_offset: int = 0  # add it to a time here for nanoseconds since the epoch
     lbr_depth: int = 0
+    interpreter: LoadedInterpreter | None = None

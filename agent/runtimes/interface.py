@@ -9,9 +9,12 @@ from ..binaries.elf import Elf
 from ..binaries.files import Files
 from ..binaries.function_table import FunctionTable
 from ..binaries.symbol_lists import ListedSymbol
+from ..model.call_events import Frame
+from ..model.interpreter import Interpreter, LoadedInterpreter
 from ..model.plan import RuntimeSites
-from ..model.snapshot import Region, Stack
+from ..model.snapshot import Region, Stack, Wait
 from .language import Language
+from .memory import ProcessMemory
 
 Walk = tuple[tuple[int, ...], tuple[int, ...], bool]  # addresses, stack pointers, complete
 
@@ -23,6 +26,35 @@ class NativeUnwinder:
     walk: Callable[[Sequence[int], bytes], Walk]  # from registers, over a copy of one stack
     name_at: Callable[[int], str]
     frame_size_at: Callable[[int], int | None]
+    path_at: Callable[[int], str] = lambda _: ""  # of the file that is mapped there
+
+
+@dataclass(frozen=True, slots=True)
+class Woven:
+    """A stack, innermost first: native frames by their addresses, and an interpreter's."""
+
+    frames: Sequence[int | Frame]
+    stack_pointers: Sequence[int]  # of each frame, or of none. Several may share one.
+    complete: bool
+
+
+class FrameWeaver:
+    """Reads the stacks of one snapshot of a process that runs an interpreter."""
+
+    def weave(self, stack: Stack, walk: Walk, native: NativeUnwinder) -> Woven | None:
+        """`walk` is what native unwinding found; None leaves it as it is.
+
+        The stack of a call's callers has no section of its own, and borrows a sample's.
+        """
+        return None
+
+    def hides(self, code: "Code") -> bool:
+        """Whether a native function is the interpreter's own machinery."""
+        return False
+
+    def explain(self, wait: Wait) -> Wait:
+        """With the reason, or the waker, that only the runtime can tell."""
+        return wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +72,7 @@ class JitSymbols(Protocol):
 
 
 class Runtime:
+    name = ""  # of one that has an interpreter; a metric's label, and stored with snapshots
     # What its BPF file ends a copy of a stack with, when it has added to the copy.
     stack_mark = b""
     # For Intel PT: the function that resumes a coroutine, and every symbol that it goes by.
@@ -59,6 +92,14 @@ class Runtime:
     def sites(self, binary: Binary) -> RuntimeSites:
         """This runs for every file that a process maps, so it must be quick for others' files."""
         return RuntimeSites()
+
+    def interpreter(self, binary: Binary) -> Interpreter | None:
+        """If this file holds it. As for `sites`, it must be quick for others' files."""
+        return None
+
+    def weaver(self, loaded: LoadedInterpreter, memory: ProcessMemory) -> FrameWeaver | None:
+        """`loaded` may come from a damaged file."""
+        return None
 
     def is_internal(self, code: Code) -> bool:
         """Whether it belongs to the runtime or its standard library. Asked of every function."""

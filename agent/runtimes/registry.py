@@ -8,11 +8,13 @@ from ..binaries.elf import Elf
 from ..binaries.files import Files
 from ..binaries.function_table import FunctionTable
 from ..model.call_events import Frame
+from ..model.interpreter import Interpreter, LoadedInterpreter
 from ..model.plan import RuntimeSites
 from ..model.snapshot import Region, Stack
 from .go.runtime import GoRuntime
-from .interface import Code, JitSymbols, NativeUnwinder, Runtime, Walk
+from .interface import Code, FrameWeaver, JitSymbols, NativeUnwinder, Runtime, Walk
 from .language import Language
+from .memory import ProcessMemory
 from .native import NativeRuntime
 from .perf_map import PerfMapRuntime
 
@@ -55,6 +57,15 @@ def sites(binary: Binary) -> RuntimeSites:
         uses_longjmp=any(each.uses_longjmp for each in found),
         probes=tuple(probe for each in found for probe in each.probes),
     )
+
+
+def interpreter(binary: Binary) -> Interpreter | None:
+    return next(filter(None, (each.interpreter(binary) for each in RUNTIMES)), None)
+
+
+def weaver(loaded: LoadedInterpreter, memory: ProcessMemory) -> FrameWeaver | None:
+    owners = (each for each in RUNTIMES if each.name == loaded.interpreter.runtime)
+    return next((each.weaver(loaded, memory) for each in owners), None)
 
 
 def classified(frame: Frame, path: str = "", binary: Binary | None = None) -> Frame:

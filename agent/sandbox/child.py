@@ -5,15 +5,17 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
 import msgspec
 
 from ..errors import InputError, TailsnapError
+from ..model.interpreter import Query
 from ..model.snapshot import Region
 from .confinement import confine
-from .wire import FileRequest, JobFailure, JobRequest, JobResult, receive, send
+from .wire import FileRequest, JobFailure, JobRequest, JobResult, MemoryRequest, receive, send
 
 _NO_LIMIT = 1 << 40
 
@@ -42,6 +44,10 @@ class _AgentFiles:
 
     def kernel_symbols(self) -> int | None:
         return self._ask(FileRequest("kernel_symbols"))
+
+    def answers(self, queries: Sequence[Query]) -> list[bytes]:
+        send(self._channel, MemoryRequest(tuple(queries)))
+        return msgspec.msgpack.decode(receive(self._channel, _NO_LIMIT)[0], type=list[bytes])
 
 
 def _run(jobs: ModuleType, request: JobRequest, files: _AgentFiles, fd: int | None) -> object:

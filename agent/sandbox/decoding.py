@@ -8,6 +8,7 @@ from ..decode import events_text as text
 from ..decode.address_space import AddressSpace
 from ..decode.confirmation import is_confirmed
 from ..decode.decoder import Decoder
+from ..model.interpreter import Query
 from ..model.profile import DecodeResult
 from ..model.snapshot import Snapshot
 from ..tree.traces import build_traces
@@ -25,6 +26,14 @@ def decode(
     built = build_traces(decoder.profiles(), max_spans)
     traces = tuple((trace, profile.summary()) for profile, trace in built)
     return DecodeResult(traces, dict(decoder.errors))
+
+
+def answers(files: Files, snapshot: Snapshot) -> tuple[tuple[Query, bytes], ...]:
+    """All that decoding the snapshot asks of its process."""
+    decoder = Decoder.of_files(snapshot, files, snapshot.samples, False)
+    for _ in decoder.profiles():
+        pass
+    return tuple(decoder.memory.answers.items()) if decoder.memory else ()
 
 
 def events_text(files: Files, snapshot: Snapshot) -> str:

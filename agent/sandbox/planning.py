@@ -2,9 +2,11 @@
 
 from ..binaries.files import Files
 from ..config.trigger_spec import TriggerSpec
+from ..model.interpreter import Interpreter
 from ..model.plan import Plan, RuntimeSites, Site
 from ..planning import plans
 from ..planning.listing import list_triggers as list_triggers
+from ..runtimes import registry
 from ..runtimes.registry import open_binary
 
 
@@ -23,3 +25,8 @@ def return_sites(files: Files, fd: int, path: str, offset: int) -> tuple[Site, .
 
 def interpreter(files: Files, fd: int, path: str) -> str:
     return plans.interpreter(open_binary(fd, path, files))
+
+
+def recognise(files: Files, fd: int, path: str) -> tuple[Interpreter, ...]:
+    found = registry.interpreter(open_binary(fd, path, files))
+    return (found,) if found else ()

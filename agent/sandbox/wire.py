@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from ..model.interpreter import Query
 from ..model.snapshot import Region
 
 _LENGTH = struct.Struct("Q")
@@ -36,7 +37,11 @@ class FileRequest(msgspec.Struct, tag=True):
     name: bytes = b""
 
 
-Reply = JobResult | JobFailure | FileRequest
+class MemoryRequest(msgspec.Struct, tag=True):
+    queries: tuple[Query, ...]
+
+
+Reply = JobResult | JobFailure | FileRequest | MemoryRequest
 
 
 def send(channel: socket.socket, message: object, fd: int | None = None) -> None:

@@ -15,14 +15,24 @@ from typing import Self, TypeVar
 import msgspec
 
 from ...exporters.text import printable
-from ..binaries.files import Files
+from ..binaries.files import MAX_ANSWERED_BYTES, MAX_QUERIES, MAX_QUERY_BYTES, Files
 from ..descriptors import shortage_behind
 from ..errors import InputError, TailsnapError
-from .wire import FileRequest, JobFailure, JobRequest, JobResult, Reply, receive, send
+from .wire import (
+    FileRequest,
+    JobFailure,
+    JobRequest,
+    JobResult,
+    MemoryRequest,
+    Reply,
+    receive,
+    send,
+)
 
 T = TypeVar("T")
 
 MAX_REPLY_BYTES = 512 << 20
+_LEAST_QUERY_COST = 256  # bytes
 _KEPT_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "TAILSNAP_TRACEBACK")
 _REASON = re.compile(r"[a-z_]{1,32}")
 
@@ -89,9 +99,15 @@ class Worker:
         channel = self._start()
         channel.settimeout(deadline - time.monotonic())
         send(channel, request, fd)
+        allowance = MAX_ANSWERED_BYTES
         while (left := deadline - time.monotonic()) > 0:
             channel.settimeout(left)
             reply: Reply = msgspec.msgpack.decode(receive(channel, MAX_REPLY_BYTES)[0], type=Reply)
+            if isinstance(reply, MemoryRequest):
+                allowance -= _cost(reply)
+                refusal = [b""] * len(reply.queries)
+                send(channel, files.answers(reply.queries) if allowance >= 0 else refusal)
+                continue
             if not isinstance(reply, FileRequest):
                 return reply
             file = _open(files, reply)
@@ -154,6 +170,16 @@ class Worker:
         self.interrupt()
         self._thread.shutdown(cancel_futures=True)
         self._stop()
+
+
+def _cost(request: MemoryRequest) -> int:
+    """Raises ValueError for what no honest worker asks."""
+    queries = request.queries
+    if len(queries) > MAX_QUERIES or not all(
+        0 <= place < 2**64 and 0 <= size <= MAX_QUERY_BYTES for place, size in queries
+    ):
+        raise ValueError("a request for memory is past its limits")
+    return sum(max(size, _LEAST_QUERY_COST) for _, size in queries)
 
 
 def _open(files: Files, request: FileRequest) -> int | None:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -15,8 +15,10 @@ from ...exporters.text import printable
 from ..binaries import file_threads, fuse
 from ..binaries.file_threads import MountHangingError
 from ..binaries.local_files import LocalFiles
+from ..model.interpreter import Query
 from ..model.snapshot import Region
 from .mapped_file import MappedFile as MappedFile
+from .memory import LiveInterpreter
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class ProcessFiles:
         self.regions: list[Region] = []
         # Every ELF file that is held, under its name here. It is replaced, never changed.
         self.paths: dict[MappedFile, str] = {}
+        self.interpreter: LiveInterpreter | None = None  # the latest
         self._pid = pid
         self._local = LocalFiles.of_process(pid)
         self._behind: dict[Region, Future[MappedFile | None]] = {}
@@ -209,6 +212,14 @@ class ProcessFiles:
     def kernel_symbols(self) -> int | None:
         return self._local.kernel_symbols()
 
+    def use_interpreter(self, interpreter: LiveInterpreter) -> None:
+        earlier, self.interpreter = self.interpreter, interpreter
+        if earlier:
+            earlier.close()
+
+    def answers(self, queries: Sequence[Query]) -> list[bytes]:
+        return (self.interpreter or self._local).answers(queries)
+
     def retain(self) -> Self:
         with self._lock:
             self._users += 1
@@ -220,6 +231,8 @@ class ProcessFiles:
             if self._users:
                 return
         self._local.close()
+        if self.interpreter:
+            self.interpreter.close()
         for file in self.paths:
             file.release()
 

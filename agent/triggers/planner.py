@@ -9,6 +9,7 @@ from ..binaries import file_threads
 from ..binaries.file_threads import MountHangingError
 from ..config.trigger_spec import TriggerSpec
 from ..errors import TailsnapError
+from ..model.interpreter import Interpreter
 from ..model.plan import Plan, RuntimeSites, Site
 from ..sandbox.worker import Worker
 from ..targets.mapped_file import MappedFile
@@ -41,6 +42,17 @@ class Planner:
 
     async def runtime(self, files: ProcessFiles, file: MappedFile) -> RuntimeSites:
         return await self._ask("runtime_sites", RuntimeSites, files, file)
+
+    async def recognise(self, files: ProcessFiles, file: MappedFile) -> Interpreter | None:
+        found = await self._ask("recognise", tuple[Interpreter, ...], files, file)
+        return found[0] if found else None
+
+    def is_news(self, warning: str) -> bool:
+        """True once for each, however many processes it applies to."""
+        known = warning in self._warned
+        if len(self._warned) < _REMEMBERED:
+            self._warned.add(warning)
+        return not known
 
     async def return_sites(
         self, files: ProcessFiles, file: MappedFile, offset: int

@@ -15,6 +15,7 @@ from .attachment import Attachment
 from .entry_names import EntryNames
 from .failures import AttachFailures
 from .image import Image
+from .interpreter import InterpreterFrames
 from .overdue import return_program, why_not_overdue
 from .probes import ProbeSet
 from .return_addresses import ReturnAddresses
@@ -63,6 +64,7 @@ class Watch:
             services.planner, image, lambda: self.reconcile(quietly=True), began
         )
         self._services = services
+        self._interpreter = InterpreterFrames(services, image)
         self._search = Search(image, services.planner)
         self._names = EntryNames(image.files)
         self._return_addresses = ReturnAddresses(services, image)
@@ -111,6 +113,7 @@ class Watch:
 
     def note_exec(self) -> None:
         self.execed = not self.request.lasting
+        self._interpreter.clear()
         self.image.note_exec()
 
     async def reconcile(self, *, quietly: bool = False) -> None:
@@ -118,6 +121,7 @@ class Watch:
         async with self._lock:
             if not self.ended:
                 await self.image.refresh()
+                await self._interpreter.place()
             for attachment in list(self._attachments.values()):
                 if self.ended or not self.image.is_running():
                     break
@@ -194,6 +198,7 @@ class Watch:
         async with self._lock:
             self._clear_dropped()
             self.runtime.clear()
+            self._interpreter.clear()
             self.image.__exit__()
 
     def _clear_dropped(self) -> None:

@@ -97,6 +97,8 @@ struct record_header {
 	u32 pid, tid;
 	u16 kind, data_kind;
 	u16 data_bytes, kernel_bytes;
+	u32 section_bytes; /* of an interpreter's frames, which follow the data */
+	u32 followed;      /* tells that interpreter's program which ring to use */
 	u64 period;
 	u64 count; /* a counter's total before this sample */
 	s64 branch_index;
@@ -106,8 +108,35 @@ struct record_header {
 
 struct stack_record {
 	struct record_header header;
-	/* The kernel's frames, then the user's stack, then slack for the verifier. */
+	/* The kernel's frames, then the user's stack, then room for a section. */
 	u8 data[KERNEL_FRAMES * 8 + STACK_BYTES + PAGE_SIZE];
+};
+
+#define SECTION_BYTES 4096
+#define MAX_INTERPRETERS 1024
+#define INTERPRETER_WORDS 62
+#define MAX_WALKERS 4
+#define NOTE_SETS 2048
+#define NOTE_WAYS 4
+#define NOTE_BYTES 248
+
+enum section_of { SECTION_TICK, SECTION_WAIT };
+
+/* Of a process. The words mean what its runtime's program takes them to. */
+struct interpreter {
+	u64 walker;
+	u64 bias; /* add it to a link-time address */
+	u64 words[INTERPRETER_WORDS];
+};
+
+struct note {
+	u64 pid;
+	u8 data[NOTE_BYTES];
+};
+
+struct note_set {
+	u64 keys[NOTE_WAYS], used[NOTE_WAYS];
+	struct note notes[NOTE_WAYS];
 };
 
 struct trigger_config {

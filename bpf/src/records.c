@@ -104,7 +104,7 @@ static void copy_stack(struct stack_record *record, struct strand *strand, u64 t
 {
 	struct stacks stacks;
 
-	record->header.kernel_bytes = 0;
+	record->header.kernel_bytes = record->header.section_bytes = 0;
 	if (!FRAME_POINTERS)
 		find_stacks(&stacks, &record->header.regs, strand->key.coroutine, top);
 	if (FRAME_POINTERS || stacks.needs_frame_pointers)
@@ -127,21 +127,26 @@ static void copy_branches(void *ctx, struct stack_record *record)
 	u64 branches = kernel_word(sample + OFFSET_perf_sample_data_br_stack);
 
 	record->header.data_kind = DATA_BRANCHES;
+	record->header.section_bytes = 0;
 	record->header.data_bytes = (s32)bytes > 0 ? bytes : 0;
 	record->header.branch_index = kernel_word(branches + OFFSET_perf_branch_stack_hw_idx);
 }
 
-static void submit(void *ctx, struct stack_record *record, struct strand *strand, u64 now,
-		   bool followed)
+static void stamp(struct stack_record *record, struct strand *strand, u64 now)
 {
-	u64 size = user_data(record) - (u8 *)record + record->header.data_bytes;
-
 	record->header.time = now;
 	record->header.key = strand->key;
 	record->header.sequence = strand->totals.records++;
 	record->header.pid = strand->pid;
 	record->header.tid = strand->tid;
 	strand->cpus |= 1ULL << bpf_get_smp_processor_id() % 64;
+}
+
+static void send(void *ctx, struct stack_record *record, bool followed)
+{
+	u64 size = user_data(record) - (u8 *)record + record->header.data_bytes +
+		   record->header.section_bytes;
+
 	OPAQUE(size);
 	if (size > sizeof(*record))
 		return;
@@ -149,6 +154,13 @@ static void submit(void *ctx, struct stack_record *record, struct strand *strand
 		followed_ring.perf_submit(ctx, record, size);
 	else
 		recent_ring.perf_submit(ctx, record, size);
+}
+
+static void submit(void *ctx, struct stack_record *record, struct strand *strand, u64 now,
+		   bool followed)
+{
+	stamp(record, strand, now);
+	send(ctx, record, followed);
 }
 
 /* Slots are numbered from 1, so that 0 can stand for none. */
@@ -199,7 +211,7 @@ static void record_callers(void *ctx, struct strand *strand, u64 now)
 		find_stacks(&stacks, &record->header.regs, strand->key.coroutine, DEEPEST);
 		/* At a `ret` the frame pointer is the caller's already, and its chain skips a frame. */
 		copy_memory(record, &stacks, stacks.second.sp);
-		record->header.kernel_bytes = 0;
+		record->header.kernel_bytes = record->header.section_bytes = 0;
 		record->header.kind = RECORD_CALLERS;
 		submit(ctx, record, strand, now, true);
 	}

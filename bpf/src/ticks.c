@@ -20,7 +20,7 @@ static struct stack_record *sample(struct perf_context *ctx, struct strand *stra
 	read_user_regs(&record->header.regs);
 	if (interrupted_kernel(&ctx->regs))
 		rewind_trap(&record->header.regs, strand);
-	if (lbr)
+	if (lbr && !is_interpreted(strand)) /* its frames find their places by stack pointers */
 		copy_branches(ctx, record);
 	else
 		copy_stack(record, strand, top);
@@ -48,7 +48,7 @@ int on_tick(struct perf_context *ctx)
 	strand->next_tick = now + pause;
 	record->header.kind = RECORD_TICK;
 	record->header.period = (pause / period + 1) * period;
-	submit(ctx, record, strand, now, open.followed);
+	submit_sample(ctx, record, strand, now, open.followed);
 	return 0;
 }
 
@@ -89,7 +89,7 @@ int on_counter(struct perf_context *ctx)
 	record->header.kind = RECORD_COUNTER + index;
 	record->header.period = period;
 	record->header.count = before;
-	submit(ctx, record, strand, now, open.followed);
+	submit_sample(ctx, record, strand, now, open.followed);
 	return 0;
 }
 #endif

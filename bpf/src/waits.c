@@ -71,6 +71,7 @@ int on_switch_out(struct tracepoint_context *ctx)
 	rewind_trap(&record->header.regs, strand);
 	copy_stack(record, strand, open.top);
 	copy_kernel_stack(ctx, record);
+	add_wait_section(ctx, record, strand);
 	return 0;
 }
 

@@ -29,6 +29,7 @@ class SampleStore:
         self._closed = False
         resources.callback(self._close)
         self.times = array("Q")
+        self.sections: Sequence[bytes] = ()  # which perf's records have no place for
 
     def add(self, fd: int, offset: int, body: bytes, misc: int, event: int, time: int) -> int:
         """`offset` is -1 for a sample that was compressed."""
@@ -58,7 +59,10 @@ class SampleStore:
         body = os.pread(fd, size, offset)
         if len(body) < size:
             raise InputError("the recording changed while it was read", "Decode a copy of it.")
-        return event.sample(misc, body, entry[5:])
+        sample = event.sample(misc, body, entry[5:])
+        if self.sections:
+            sample.stack.section = self.sections[number]
+        return sample
 
     def in_order(self, numbers: Sequence[int]) -> "Samples":
         if any(self.times[a] > self.times[b] for a, b in pairwise(numbers)):

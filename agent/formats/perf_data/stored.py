@@ -31,6 +31,7 @@ class Stored:
     wait_stacks: tuple[int | None, ...]
     callers: int | None
     pt_sizes: tuple[int, ...]  # without padding
+    sections: tuple[bytes, ...] = ()  # of each sample's stack, or of none
 
     def encode(self) -> bytes:
         section = SectionV1(
@@ -41,6 +42,7 @@ class Stored:
             wait_stacks=self.wait_stacks,
             callers=self.callers,
             pt_sizes=self.pt_sizes,
+            sections=self.sections,
         )
         # Not msgspec's encoder, which refuses the surrogates that stand for invalid UTF-8.
         return json.dumps(msgspec.to_builtins(section), separators=(",", ":")).encode()
@@ -57,11 +59,13 @@ class Stored:
             not 0 <= self.samples <= len(store.times)
             or numbers != list(range(self.samples, len(store.times)))
             or not all(0 <= time < MAX_TIME for time in _times(snapshot))
+            or len(self.sections) not in (0, len(store.times))
             or len(self.counters) != len(events)
             or len(self.wait_stacks) != len(snapshot.waits)
             or not len(chunks) == len(self.pt_sizes) == len(pt.buffers if pt else ())
         ):
             raise Malformed
+        store.sections = self.sections
         for event, counter in zip(events, self.counters, strict=True):
             event.counter, event.period = counter, None
         pieces = zip(chunks, self.pt_sizes, strict=True)
@@ -101,6 +105,7 @@ def decode_stored(data: bytes) -> Stored:
             wait_stacks=section.wait_stacks,
             callers=section.callers,
             pt_sizes=section.pt_sizes,
+            sections=section.sections,
         )
     except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError):
         raise Malformed from None

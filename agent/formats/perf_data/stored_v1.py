@@ -13,6 +13,7 @@ from typing import Self
 import msgspec
 
 from ...model import snapshot as model
+from ...model.interpreter import Interpreter, LoadedInterpreter, Query
 from ...model.snapshot import CallgraphMode
 
 VERSION = 1
@@ -273,6 +274,39 @@ class PtRecordingV1(msgspec.Struct, frozen=True):
         )
 
 
+class InterpreterV1(msgspec.Struct, frozen=True):
+    pid: int
+    runtime: str
+    version: str
+    program: str
+    words: tuple[int, ...]
+    facts: bytes
+    text_shift: int
+    bias: int
+    answers: tuple[tuple[int, int, bytes], ...]  # place, size, answer
+
+    @classmethod
+    def of(cls, loaded: LoadedInterpreter) -> Self:
+        return cls(
+            pid=loaded.pid,
+            runtime=loaded.interpreter.runtime,
+            version=loaded.interpreter.version,
+            program=loaded.interpreter.program,
+            words=loaded.interpreter.words,
+            facts=loaded.interpreter.facts,
+            text_shift=loaded.interpreter.text_shift,
+            bias=loaded.bias,
+            answers=tuple((query.place, query.size, answer) for query, answer in loaded.answers),
+        )
+
+    def load(self) -> LoadedInterpreter:
+        interpreter = Interpreter(
+            self.runtime, self.version, self.program, self.words, self.facts, self.text_shift
+        )
+        answers = tuple((Query(place, size), answer) for place, size, answer in self.answers)
+        return LoadedInterpreter(self.pid, interpreter, self.bias, answers)
+
+
 class SnapshotV1(msgspec.Struct, frozen=True):
     mode: str
     callgraph: str
@@ -285,6 +319,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
     gaps: tuple[tuple[int, int], ...] = ()
     epoch_offset: int = 0
     lbr_depth: int = 0
+    interpreter: InterpreterV1 | None = None
 
     @classmethod
     def of(cls, snapshot: model.Snapshot) -> Self:
@@ -299,6 +334,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
             gaps=snapshot.gaps,
             epoch_offset=snapshot.epoch_offset,
             lbr_depth=snapshot.lbr_depth,
+            interpreter=InterpreterV1.of(snapshot.interpreter) if snapshot.interpreter else None,
         )
 
     def load(self) -> model.Snapshot:
@@ -314,6 +350,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
             gaps=self.gaps,
             epoch_offset=self.epoch_offset,
             lbr_depth=self.lbr_depth,
+            interpreter=self.interpreter.load() if self.interpreter else None,
         )
 
 
@@ -325,3 +362,4 @@ class SectionV1(msgspec.Struct, frozen=True):
     wait_stacks: tuple[int | None, ...]
     callers: int | None
     pt_sizes: tuple[int, ...]
+    sections: tuple[bytes, ...] = ()  # of each sample's stack, or of none

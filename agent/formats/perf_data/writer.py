@@ -65,7 +65,8 @@ def write_perf_data(snapshot: Snapshot, file: BinaryIO) -> None:
 
     counters = (events[0][0], *(shape.counter for shape in shapes))
     sizes = tuple(len(buffer.data) for buffer in snapshot.pt.buffers) if snapshot.pt else ()
-    stored = Stored(snapshot, counters, own_samples, wait_stacks, callers, sizes)
+    sections = tuple(each.stack.section for each in samples) if snapshot.interpreter else ()
+    stored = Stored(snapshot, counters, own_samples, wait_stacks, callers, sizes, sections)
     cpus = 1 + max((sample.cpu for sample in samples), default=0)
     features = {
         Feature.ARCH: _string(ARCH),
