@@ -15,7 +15,7 @@ from .model import Attributes, Span, Trace
 from .pacing import paced
 from .spool_v1 import RecordV1, TraceV1
 from .text import printable
-from .trace_context import parse_traceparent
+from .trace_context import TraceContext, parse_traceparent
 
 MAX_REQUEST_SPANS = 512  # Jaeger has lost spans from larger requests while reporting success
 MAX_VALUE = 4096
@@ -40,6 +40,10 @@ class Envelope:
     def span_id(self, index: int) -> int:
         """For -1, the application's span above the root, or 0 when there is none."""
         return self.root_id + index if index >= 0 else self.remote_parent
+
+    def links(self, index: int) -> list[TraceContext]:
+        link = parse_traceparent(self.trace.link) if index == 0 else None
+        return [link] if link else []
 
     def requests(self) -> Iterator[range]:
         """Splits the spans' indices into runs that each fit one request."""
@@ -108,7 +112,8 @@ def _clean(trace: Trace) -> Trace:
         for s in paced(trace.spans)
     )
     counters = {printable(name): samples for name, samples in trace.counters.items()}
-    return Trace(spans, clean_attributes(trace.resource), printable(trace.error), "", counters)
+    resource, error = clean_attributes(trace.resource), printable(trace.error)
+    return Trace(spans, resource, error, "", counters, printable(trace.link))
 
 
 def clean_attributes(attributes: Attributes) -> Attributes:

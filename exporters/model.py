@@ -24,6 +24,7 @@ class Trace:
     traceparent: str = ""  # a W3C context to parent the root under, as the program supplied it
     # For each extra event, its (time, count) samples.
     counters: Mapping[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)
+    link: str = ""  # a W3C context that is not sampled, so that the root only links to it
 
     @property
     def root(self) -> Span:

@@ -7,6 +7,7 @@ import socket
 from functools import cache
 from urllib.parse import unquote
 
+from .attributes import DISTRO_NAME
 from .envelope import clean_attributes
 from .model import Attributes
 
@@ -27,10 +28,11 @@ class Resources:
     def of_traced(self, known: Attributes) -> Attributes:
         """A command's user names the program. A daemon's variables can only name the place."""
         unknown = {"service.name": "unknown_service"}
+        distro = {DISTRO_NAME: "tailsnap"}  # whatever is declared: pipelines filter on it
         if not self._daemon:
-            return {**unknown, **known, **self._declared}
+            return {**unknown, **known, **self._declared, **distro}
         place = {k: v for k, v in self._declared.items() if not _ABOUT_ONE_PROCESS.match(k)}
-        return {**unknown, **place, **known}
+        return {**unknown, **place, **known, **distro}
 
     def of_tailsnap(self) -> Attributes:
         host = socket.gethostname()

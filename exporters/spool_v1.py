@@ -48,6 +48,7 @@ class TraceV1(msgspec.Struct, frozen=True):
     error: str = ""
     traceparent: str = ""
     counters: Mapping[str, tuple[tuple[int, int], ...]] = msgspec.field(default_factory=dict)
+    link: str = ""
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
@@ -57,6 +58,7 @@ class TraceV1(msgspec.Struct, frozen=True):
             error=trace.error,
             traceparent=trace.traceparent,
             counters=trace.counters,
+            link=trace.link,
         )
 
     def load(self) -> Trace:
@@ -66,6 +68,7 @@ class TraceV1(msgspec.Struct, frozen=True):
             error=self.error,
             traceparent=self.traceparent,
             counters=self.counters,
+            link=self.link,
         )
 
 

@@ -49,6 +49,7 @@ def bare_trace(snapshot: Snapshot, problem: str) -> Trace:
         (Span(printable(call.function), start, start + length, -1, attributes),),
         error=error_of(call, unparsed),
         traceparent=parent.traceparent,
+        link=parent.link,
     )
 
 

@@ -33,10 +33,12 @@ def _trace(profile: Profile, table: FrameTable, max_spans: int) -> Trace:
     offset = min(max(profile.epoch_offset, -call.start), 2**63 - 1 - call.end)
     exchange = parse_exchange(call.request, call.response)
     root = root_span(profile, exchange)
+    parent = parent_of(call, exchange)
     return Trace(
         build_spans(root, table, events, profile.self_counts, max_spans, offset),
         error=error_of(call, exchange),
-        traceparent=parent_of(call, exchange).traceparent,
+        traceparent=parent.traceparent,
+        link=parent.link,
         counters=_counters(profile, offset, bounded=bool(max_spans)),
     )
 

@@ -13,6 +13,7 @@ from ..envelope import Envelope
 from ..model import Attributes
 from ..pacing import paced
 from ..resource import SCOPE, version
+from ..trace_context import TraceContext
 
 _INTERNAL = 1
 _ERROR = 2
@@ -33,6 +34,7 @@ def _span(envelope: Envelope, index: int) -> dict[str, Any]:
     span = envelope.trace.spans[index]
     parent = envelope.span_id(span.parent)
     failed = index == 0 and envelope.trace.error
+    links = [_link(each) for each in envelope.links(index)]
     return {
         "traceId": envelope.trace_id.hex(),
         "spanId": f"{envelope.span_id(index):016x}",
@@ -43,7 +45,16 @@ def _span(envelope: Envelope, index: int) -> dict[str, Any]:
         "startTimeUnixNano": str(span.start),
         "endTimeUnixNano": str(span.end),
         "attributes": _attributes(span.attributes),
+        **({"links": links} if links else {}),
         "status": {"code": _ERROR, "message": envelope.trace.error} if failed else {},
+    }
+
+
+def _link(context: TraceContext) -> dict[str, Any]:
+    return {
+        "traceId": context.trace_id.hex(),
+        "spanId": f"{context.span_id:016x}",
+        "flags": _REMOTE_KNOWN | _REMOTE,
     }
 
 

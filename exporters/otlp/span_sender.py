@@ -10,7 +10,7 @@ from typing import Self
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from ..delivery import DELIVERED, FAILED, PARTIAL, Job
 from ..envelope import Envelope, unpack
@@ -161,6 +161,10 @@ class _Spans:
                 SpanContext(trace_id, parent, index == 0, _SAMPLED) if parent else None,
                 resource,
                 span.attributes,
+                links=[
+                    Link(SpanContext(int.from_bytes(each.trace_id), each.span_id, True))
+                    for each in envelope.links(index)
+                ],
                 status=Status(StatusCode.ERROR, trace.error) if failed else Status(),
                 start_time=span.start,
                 end_time=span.end,

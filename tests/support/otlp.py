@@ -22,6 +22,7 @@ class Span:
     trace_id: str = field(repr=False)
     span_id: str = field(repr=False)
     parent_id: str = field(repr=False)  # on a root, the application's span or ""
+    links: list = field(default_factory=list, repr=False)  # of (trace_id, span_id)
     children: list = field(default_factory=list, repr=False)
     parent: "Span | None" = field(default=None, repr=False)
 
@@ -106,6 +107,9 @@ def as_json(message):
             for span in scope["spans"]:
                 for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
                     span[key] = base64.b64decode(span[key]).hex()
+                for link in span.get("links", ()):
+                    for key in ("traceId", "spanId"):
+                        link[key] = base64.b64decode(link[key]).hex()
     return request
 
 
@@ -133,6 +137,7 @@ def _span(raw, resource):
         raw["traceId"],
         raw["spanId"],
         raw.get("parentSpanId", ""),
+        [(link["traceId"], link["spanId"]) for link in raw.get("links", ())],
     )
 
 

@@ -39,6 +39,15 @@ def test_the_receiver_gets_what_the_file_gets(export, receiver, tmp_path, metric
     assert metrics.value(LAST_EXPORT_TIMESTAMP_SECONDS) >= before
 
 
+def test_a_link_is_on_the_root_of_a_trace_of_its_own(export, receiver, tmp_path):
+    trace_id, span_id = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+    export([slow_call(link=f"00-{trace_id}-{span_id}-00")], tmp_path / "a.jsonl", to=receiver)
+    for [root] in (receiver.traces(), read_traces(tmp_path / "a.jsonl")):
+        assert [span.links for span in root.walk()] == [[(trace_id, span_id)], [], [], [], []]
+        assert root.trace_id != trace_id
+        assert not root.parent_id
+
+
 def test_requests_stay_within_512_spans_and_4_mib(export, receiver, outcomes):
     export([wide_call(1300), wide_call(400, {"text": "\U0001f40c" * 4000})], to=receiver)
     assert [len(trace.children) for trace in receiver.traces()] == [1300, 400]

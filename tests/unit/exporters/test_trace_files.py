@@ -17,6 +17,7 @@ from tailsnap.exporters.errors import SettingsError
 from tailsnap.exporters.metrics import EXPORT_ERRORS, EXPORT_QUEUE_BYTES
 from tailsnap.exporters.model import Trace
 
+DISTRO = {"telemetry.distro.name": "tailsnap"}
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
@@ -89,14 +90,19 @@ def test_a_command_lets_the_variables_name_the_program(export, path, monkeypatch
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "service.name=loses, team = a%2Cb")
     monkeypatch.setenv("OTEL_SERVICE_NAME", "checkout")
     export([slow_call()], path)
-    assert read_traces(path)[0].resource == {**RESOURCE, "service.name": "checkout", "team": "a,b"}
+    assert read_traces(path)[0].resource == {
+        **RESOURCE,
+        **DISTRO,
+        "service.name": "checkout",
+        "team": "a,b",
+    }
 
 
 def test_a_daemon_lends_its_place_but_not_its_identity(export, path, monkeypatch):
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "k8s.pod.name=agent-x,k8s.cluster.name=east")
     monkeypatch.setenv("OTEL_SERVICE_NAME", "agent")
     export([slow_call()], path, daemon=True)
-    assert read_traces(path)[0].resource == {**RESOURCE, "k8s.cluster.name": "east"}
+    assert read_traces(path)[0].resource == {**RESOURCE, **DISTRO, "k8s.cluster.name": "east"}
 
 
 def test_a_run_that_fails_to_start_leaves_files_as_they_were(outputs, path):
