@@ -87,12 +87,31 @@ class Totals(Structure):
     _fields_ = _words("blocked runnable records") + _fields(counts=c_uint64 * MAX_EVENTS)
 
 
+class ThreadContext(Structure):
+    _fields_ = _fields(trace_id=c_uint8 * 16, span_id=c_uint8 * 8) + _fields(
+        valid=c_uint8, flags=c_uint8, samples_late=c_uint8
+    )
+
+
+class TlsAccess(IntEnum):
+    LOCAL_EXEC = 0
+    INITIAL_EXEC = 1
+    DESCRIPTOR = 2
+    DYNAMIC = 3
+
+
+class ContextSource(Structure):
+    _fields_ = _fields(
+        slot=c_uint64, offset=c_int64, model=c_uint16, module_bytes=c_uint16, samples_late=c_uint16
+    )
+
+
 class CallState(Structure):
     _fields_ = (
         _words("start follow_at last_seen")
         + _fields(position=c_int64, landed=c_int64)
         + _words("return_address function")
-        + _fields(trigger=c_uint32, flags=c_uint32, before=Totals)
+        + _fields(trigger=c_uint32, flags=c_uint32, before=Totals, context=ThreadContext)
     )
 
 

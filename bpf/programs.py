@@ -15,6 +15,7 @@ from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
 from .rings import EventRing, RecordRings
 from .strands import Strands
+from .thread_contexts import ThreadContexts
 from .triggers import Triggers
 from .uprobes import has_links
 
@@ -51,6 +52,7 @@ class Programs:
         self.attachments = Attachments(maps)
         self.strands = Strands(maps)
         self.interpreters = Interpreters(maps, self.load)
+        self.thread_contexts = ThreadContexts(maps)
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
 

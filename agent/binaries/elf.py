@@ -118,6 +118,13 @@ class Elf:
     def program_header(self, kind: str) -> Segment | None:
         return next((self._segment(each) for each in self._programs if each.p_type == kind), None)
 
+    def thread_local_size(self) -> int:
+        """Of its block of thread-local variables, with the padding up to an aligned end."""
+        for each in self._programs:
+            if each.p_type == "PT_TLS":
+                return int(each.p_memsz + -(each.p_vaddr + each.p_memsz) % (each.p_align or 1))
+        return 0
+
     def data(self, name: str) -> memoryview:
         """A section's contents, inflated. Empty when it is absent, broken or too large."""
         if section := self.sections.get(name):

@@ -55,6 +55,10 @@ class SymbolTable:
             for index in _symbols.search(self._symbols, self._strings, needle, fold_case):
                 yield self[index]
 
+    def indexes_of(self, name: str) -> list[int]:
+        found = _symbols.search(self._symbols, self._strings, name.encode(), False)
+        return [index for index in found if self[index].name == name]
+
     def covering(self, address: int) -> list[Symbol]:
         """The innermost function around `address`, under each of its names."""
         found: list[Symbol] = []

@@ -15,6 +15,7 @@ from ..targets.regions import ProcessFiles
 from .arguments import argument_values
 from .attached import AttachedTrigger
 from .record_set import RecordSet
+from .thread_context import with_thread_context
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,7 @@ def _call(attached: AttachedTrigger, ending: layout.Ending, outcome: Outcome) ->
         attributes=argument_values(trigger.arguments, ending.arguments),
         end_estimated=bool(ending.flags & EndingFlag.ESTIMATED),
     )
+    call = with_thread_context(call, state.context)
     if outcome is Outcome.SNAPSHOT:
         return call
     return replace(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .thread_local import ThreadLocal
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -82,3 +84,5 @@ class RuntimeSites:
     uses_longjmp: bool = False  # this file imports, or links statically, one of the longjmps
     probes: tuple[RuntimeProbe, ...] = ()  # in a scheduler of coroutines
     habits: Habits = Habits()
+    thread_context: ThreadLocal | None = None  # where it publishes OpenTelemetry's
+    why_no_turns: str = ""  # if its polls mark no turns of an event loop

@@ -21,6 +21,7 @@ from .folding import folding_warnings
 from .habits import habits
 from .lookup import callers_text, find_functions, inlined_into
 from .placement import place_function, place_point
+from .thread_locals import thread_context
 
 MAX_PLACEMENTS = 256
 _VDSO_PREFIX = b"__vdso_"  # of the name that a resolver looks up there
@@ -39,7 +40,9 @@ def plan_probes(binary: Binary, spec: TriggerSpec) -> Plan:
 
 
 def runtime_sites(binary: Binary) -> RuntimeSites:
-    return replace(registry.sites(binary), habits=habits(binary))
+    return replace(
+        registry.sites(binary), habits=habits(binary), thread_context=thread_context(binary)
+    )
 
 
 def return_site(binary: Binary, offset: int) -> Site | None:

@@ -24,6 +24,7 @@ from .search import Search
 from .services import Services
 from .start_up import StartUp
 from .table import Definition
+from .thread_context import ThreadContextSource
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Watch:
         self._search = Search(image, services.planner)
         self._names = EntryNames(image.files)
         self._return_addresses = ReturnAddresses(services, image)
+        self._thread_context = ThreadContextSource(services, image)
         self._attachments: dict[Definition, Attachment] = {}
         self._dropped: list[Attachment] = []
         self._lock = asyncio.Lock()
@@ -135,6 +137,8 @@ class Watch:
                     await self._leave_gone_files(attachment)
             if not self.ended:
                 await self.runtime.place(self._attachments.values(), list(self.image.loaded))
+                if any(each.is_resolved for each in self._attachments.values()):
+                    await self._thread_context.place()
                 self.image.release_unused(self._probed())
             self._clear_dropped()
 
@@ -190,6 +194,7 @@ class Watch:
     def stop(self) -> None:
         self.ended = True
         self.start_up.stop()
+        self._thread_context.stop()
         self.choose(())
         self._services.programs.attachments.remove_process(self.pid)
 

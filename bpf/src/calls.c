@@ -109,6 +109,7 @@ int on_entry(struct pt_regs *ctx)
 		call->return_address = user_word(base + position);
 	}
 	call->before = strand->totals;
+	read_thread_context(pid, &call->context);
 	now = bpf_ktime_get_ns();
 	call->last_seen = now;
 	call->follow_at = now + trigger->follow_after;

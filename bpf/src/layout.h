@@ -44,6 +44,22 @@ enum call_flag {
 	CALL_INNER = 32,      /* with `overdue`: it looks recursive, but the outer call may be over */
 };
 
+/* Up to `samples_late`, the start of a record of OpenTelemetry's thread context. */
+struct thread_context {
+	u8 trace_id[16], span_id[8];
+	u8 valid, flags;
+	u8 samples_late; /* its publisher leaves the sampled flag clear until it has decided */
+};
+
+enum tls_access { TLS_LOCAL_EXEC, TLS_INITIAL_EXEC, TLS_DESCRIPTOR, TLS_DYNAMIC };
+
+/* Where a process keeps each thread's pointer to that record. */
+struct context_source {
+	u64 slot;
+	s64 offset;
+	u16 model, module_bytes, samples_late;
+};
+
 struct call_state {
 	u64 start; /* 0 marks a free entry */
 	u64 follow_at;
@@ -54,6 +70,7 @@ struct call_state {
 	u64 function;
 	u32 trigger, flags;
 	struct totals before;
+	struct thread_context context;
 };
 
 struct call_key {

@@ -46,6 +46,7 @@ int on_tick(struct perf_context *ctx)
 		return 0;
 	pause = larger((now - open.start) / THINNING, record->header.data_bytes * TIME_PER_BYTE);
 	strand->next_tick = now + pause;
+	adopt_thread_context(strand, now);
 	record->header.kind = RECORD_TICK;
 	record->header.period = (pause / period + 1) * period;
 	submit_sample(ctx, record, strand, now, open.followed);

@@ -55,6 +55,7 @@ int on_switch_out(struct tracepoint_context *ctx)
 	scan_calls(&open, strand, user_stack_pointer(), true, now);
 	if (!open.top)
 		return 0;
+	adopt_thread_context(strand, now);
 	state = kernel_word(ctx->arguments[1] + OFFSET_task_struct___state);
 	/*
 	 * A thread that is preempted on its way into a sleep has set its state, and its timer runs.

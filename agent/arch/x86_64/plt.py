@@ -9,6 +9,7 @@ from ..interface import ObjectFile
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RELOCATION = struct.Struct("<QIIq")
 GLOB_DAT, JUMP_SLOT, IRELATIVE = 6, 7, 37
+DTPMOD64, TPOFF64, TLSDESC = 16, 18, 36
 # jmp *slot(%rip), perhaps after endbr64, mold's load of an index, and a bnd prefix
 _JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
 
@@ -39,6 +40,12 @@ def ifunc_slots(elf: ObjectFile, resolver: int, symbols: list[int]) -> list[int]
     keys = [struct.pack("<IIQ", IRELATIVE, 0, resolver)]
     keys += [struct.pack("<II", kind, each) for each in symbols for kind in (GLOB_DAT, JUMP_SLOT)]
     return [slot for key in keys for slot, *_ in _relocations(elf, 8, key)]
+
+
+def slots(elf: ObjectFile, kind: int, symbol: int) -> Iterator[tuple[int, int]]:
+    """The address and addend of each relocation of this type against an index in .dynsym."""
+    for slot, _, _, addend in _relocations(elf, 8, struct.pack("<II", kind, symbol)):
+        yield slot, addend
 
 
 def _relocations(elf: ObjectFile, field: int, key: bytes) -> Iterator[tuple[int, int, int, int]]:

@@ -16,6 +16,8 @@ from .language import Go
 from .standard_library import is_standard
 from .table import GoTable, go_table, is_go_program
 
+_NO_TURNS = "it is a Go program, whose threads run goroutines and park without polling"
+
 
 class GoRuntime(Runtime):
     stack_mark = stacks.MARK
@@ -37,7 +39,8 @@ class GoRuntime(Runtime):
         found = ("on_go_status", _status(binary)), ("on_go_recovery", _recovery(binary))
         name = Go.convention.runtime
         return RuntimeSites(
-            probes=tuple(RuntimeProbe(program, site, name) for program, site in found if site)
+            probes=tuple(RuntimeProbe(program, site, name) for program, site in found if site),
+            why_no_turns=_NO_TURNS if is_go_program(binary.elf) else "",
         )
 
     def is_internal(self, code: Code) -> bool:

@@ -31,7 +31,8 @@ def test_a_trace_reads_back_to_the_nanosecond(export, path, outcomes):
     [trace] = read_traces(path)
     assert (trace.name, trace.start, trace.duration) == ("handle", EPOCH, 61_200_000)
     assert trace.time_in("flush", "[blocked]") == 30_200_000
-    assert (trace.status, trace.status_message, trace.resource) == ("error", "unwound", RESOURCE)
+    assert (trace.status, trace.status_message) == ("error", "unwound")
+    assert trace.resource == RESOURCE | DISTRO
     assert {child.status for child in trace.children} == {"unset"}
     assert outcomes() == {"exported": 1}
 
