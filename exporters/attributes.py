@@ -6,6 +6,8 @@ RUNNABLE = "[runnable]"
 UNTRACED = "[untraced]"
 DECODE_ERROR = "[decode error]"
 OTHER = "[other]"
+QUEUED = "[queued]"
+OTHER_WORK = "[other work]"
 
 # From OpenTelemetry's semantic conventions.
 CODE_FUNCTION = "code.function.name"

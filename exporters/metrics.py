@@ -44,6 +44,10 @@ CALL_DURATION_SECONDS = _define("histogram", "call_duration_seconds", "trigger",
     "Lengths of the calls whose end was seen.")
 CAPTURES = _define("counter", "captures_total", "trigger outcome",
     "Slow calls by what became of them. Each has exactly one outcome.")
+SLOW_CALL_CAUSES = _define("counter", "slow_call_causes_total", "trigger kind",
+    "Slow calls that got a trace, by the kind of time that made them slow.")
+THRESHOLD_SECONDS = _define("gauge", "threshold_seconds", "trigger",
+    "The threshold in force. It is absent while a percentile is being learned.")
 PENDING_CAPTURES = _define("gauge", "pending_captures", "trigger",
     "Slow calls that have no outcome yet.")
 EVENTS = _define("counter", "events_total", "trigger event",
@@ -153,6 +157,10 @@ class Metrics:
             for metric, series in self._series.items():
                 if metric.labels[:1] == ("trigger",):
                     self._series[metric] = {k: v for k, v in series.items() if k[0] != label}
+
+    def unset(self, metric: Metric, /, **labels: str) -> None:
+        with self._lock:
+            self._series[metric].pop(self._find(metric, labels)[0], None)
 
     def before_collect(self, callback: Callable[[], None]) -> None:
         """`callback` runs before each scrape or push, on that reader's thread."""

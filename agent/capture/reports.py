@@ -8,10 +8,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ...exporters import metrics as catalogue
+from ...exporters.attributes import CAUSE_KIND
 from ...exporters.metrics import Metrics
+from ...exporters.model import Trace
 from ...exporters.outputs import Outputs
 from ..config.settings import CaptureSettings
 from ..errors import TailsnapError
+from ..explain.paths import KINDS, UNKNOWN
 from ..hardware.choice import Choice
 from ..model.interpreter import Query
 from ..model.profile import DecodeResult, Summary
@@ -171,13 +174,16 @@ class Reports:
             if isinstance(step, steps.Stop):
                 self.enough.set()
             elif isinstance(step, steps.Export) and step.trigger is not None:
-                [(_, summary)] = decoded.traces
-                self._measure(step.trigger, summary)
+                [(trace, summary)] = decoded.traces
+                self._measure(step.trigger, trace, summary)
         trigger = capture.call.trigger if capture.call else None
         for trace, _ in decoded.traces:
             self._outputs.submit(replace(trace, resource=resource), trigger, done)
 
-    def _measure(self, trigger: str, summary: Summary) -> None:
+    def _measure(self, trigger: str, trace: Trace, summary: Summary) -> None:
+        kind = str(trace.root.attributes.get(CAUSE_KIND))
+        kind = kind if kind in KINDS else UNKNOWN  # the worker is not trusted with a label
+        self._metrics.add(catalogue.SLOW_CALL_CAUSES, trigger=trigger, kind=kind)
         self._metrics.set(catalogue.CAPTURE_COVERAGE_RATIO, summary.coverage, trigger=trigger)
         for counter in self._choice.counters:
             count = summary.counts.get(counter.name, 0)

@@ -24,11 +24,12 @@ from ..decode.pt.threads import PtThreads, track
 from ..decode.recorded_resources import process_resources
 from ..decode.stacks import PrintedSymbols
 from ..errors import InputError, TailsnapError
+from ..explain.traces import explained_traces
 from ..formats.perf_data.reader import read_perf_data
 from ..formats.perf_script.reader import read_perf_script
+from ..model.normal import NormalCall
 from ..model.snapshot import Snapshot
 from ..session.priority import raise_descriptor_limit
-from ..tree.traces import build_traces
 from .help import HeadedCommand
 from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options
 from .progress import Progress
@@ -122,7 +123,7 @@ def command(
         resources = process_resources(snapshot)
         # Opened last, so that bad input leaves an earlier output as it was.
         outputs = stack.enter_context(Outputs(export, Metrics()))
-        traces = build_traces(decoder.profiles(triggers, slower_than), max_spans)
+        traces = explained_traces(decoder.profiles(triggers, slower_than), max_spans, NormalCall())
         if not export.waterfall:
             traces = stack.enter_context(Progress(sys.stderr, "folding")).through(traces, "traces")
         made = 0

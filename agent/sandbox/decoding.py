@@ -8,10 +8,13 @@ from ..decode import events_text as text
 from ..decode.address_space import AddressSpace
 from ..decode.confirmation import is_confirmed
 from ..decode.decoder import Decoder
+from ..explain.normal import with_calls
+from ..explain.paths import path_times, table_by_kind
+from ..explain.traces import explained_traces
 from ..model.interpreter import Query
+from ..model.normal import NormalCall
 from ..model.profile import DecodeResult
 from ..model.snapshot import Snapshot
-from ..tree.traces import build_traces
 
 # The decoder imports these when it meets Intel PT, but a confined worker can open no file.
 for _module in ("splice", "threads", "x86_64_packets"):
@@ -20,10 +23,15 @@ for _module in ("splice", "threads", "x86_64_packets"):
 
 
 def decode(
-    files: Files, snapshot: Snapshot, max_spans: int, kernel: bool, all_frames: bool = False
+    files: Files,
+    snapshot: Snapshot,
+    max_spans: int,
+    kernel: bool,
+    all_frames: bool = False,
+    normal: NormalCall | None = None,
 ) -> DecodeResult:
     decoder = Decoder.of_files(snapshot, files, snapshot.samples, kernel, all_frames)
-    built = build_traces(decoder.profiles(), max_spans)
+    built = explained_traces(decoder.profiles(), max_spans, normal or NormalCall())
     traces = tuple((trace, profile.summary()) for profile, trace in built)
     return DecodeResult(traces, dict(decoder.errors))
 
@@ -34,6 +42,15 @@ def answers(files: Files, snapshot: Snapshot) -> tuple[tuple[Query, bytes], ...]
     for _ in decoder.profiles():
         pass
     return tuple(decoder.memory.answers.items()) if decoder.memory else ()
+
+
+def learn(
+    files: Files, normal: NormalCall, fast: list[Snapshot], kernel: bool, all_frames: bool
+) -> NormalCall:
+    decoders = (Decoder.of_files(each, files, each.samples, kernel, all_frames) for each in fast)
+    profiles = (profile for decoder in decoders for profile in decoder.profiles())
+    calls = [path_times(each, table_by_kind(each.timeline.frames)) for each in profiles]
+    return with_calls(normal, calls)
 
 
 def events_text(files: Files, snapshot: Snapshot) -> str:

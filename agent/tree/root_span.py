@@ -42,6 +42,10 @@ def bare_trace(snapshot: Snapshot, problem: str) -> Trace:
         **_time_attributes(Times(0, blocked, runnable, unknown=length - blocked - runnable)),
         names.COVERAGE: 0.0,
         names.DURATION: length,
+        names.CAUSE_FUNCTION: printable(call.function),
+        names.CAUSE_KIND: "unknown",
+        names.CAUSE_TIME: length,
+        names.NORMAL_CALLS: 0,
         names.DECODE_PROBLEM: printable(problem),
     }
     start = call.start + snapshot.epoch_offset

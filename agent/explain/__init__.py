@@ -1,0 +1,1 @@
+"""What is normal for a trigger, and what made a slow call differ. Pure."""
