@@ -19,6 +19,8 @@ THREAD_NAME = "thread.name"
 HTTP_METHOD = "http.request.method"
 HTTP_METHOD_ORIGINAL = "http.request.method_original"
 HTTP_STATUS = "http.response.status_code"
+RPC_METHOD = "rpc.method"
+DB_OPERATION = "db.operation.name"
 URL_PATH = "url.path"
 DISTRO_NAME = "telemetry.distro.name"
 

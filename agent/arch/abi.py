@@ -5,6 +5,7 @@ from .x86_64.perf_registers import ARCH, KERNEL_TEXT, REGISTER_MASK, to_dwarf_or
 from .x86_64.registers import (
     BREAKPOINT_LENGTH,
     C_ARGUMENTS,
+    C_RESULTS,
     FRAME_POINTER,
     INSTRUCTION_POINTER,
     REGISTER_WORDS,
@@ -19,6 +20,7 @@ __all__ = [
     "ARCH",
     "BREAKPOINT_LENGTH",
     "C_ARGUMENTS",
+    "C_RESULTS",
     "DISPLAY_NAME",
     "ELF_MACHINE",
     "FRAME_POINTER",

@@ -26,6 +26,7 @@ from .x86_64.instructions import (
     stack_switches,
     target,
 )
+from .x86_64.loads import loads_before_call
 
 __all__ = [
     "MAX_LENGTH",
@@ -47,6 +48,7 @@ __all__ = [
     "is_switch",
     "jump_table",
     "keeps_arguments",
+    "loads_before_call",
     "plt",
     "referenced",
     "stack_growth",

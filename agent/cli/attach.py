@@ -8,6 +8,7 @@ import signal
 
 import click
 
+from ..config.trigger_spec import SpecKind
 from ..descriptors import TO_TRACE, require_descriptors
 from ..errors import InputError, TailsnapError
 from ..log_writer import log_in_background
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
     metavar="PID[,PID]",
     multiple=True,
     required=True,
-    help="The processes to trace. Children that they fork from now on are traced too.",
+    help="The processes to trace. Children that they fork from now on are traced too, and "
+    "with an auto: trigger, so are their existing workers.",
 )
 @trace_options
 def command(options: TraceOptions, pids: tuple[str, ...]) -> None:
@@ -35,7 +37,7 @@ def command(options: TraceOptions, pids: tuple[str, ...]) -> None:
 
     \b
     Example:
-      sudo tailsnap attach --pid "$(pidof redis-server)" --trigger call --slower-than 30ms
+      sudo tailsnap attach --pid "$(pidof redis-server)" --slower-than 30ms
     """
     words = [word for each in pids for word in re.split(r"[,\s]+", each) if word]
     if not words:
@@ -71,7 +73,14 @@ async def _trace(options: TraceOptions, pids: list[int]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, session.interrupted.set)
         session.check([await session.family.add(pid, quietly=True) for pid in pids])
-        log.info("attached to %s; Ctrl-C ends the trace", ", ".join(map(str, pids)))
+        named = ", ".join(map(str, pids))
+        if any(trigger.spec.kind is SpecKind.AUTO for trigger in options.triggers):
+            # Listed once the parents are watched, so that no fork falls in between.
+            workers = {each for pid in pids for each in procfs.workers(pid)} - {*pids, os.getpid()}
+            for pid in sorted(workers):
+                await session.family.add(pid)
+            named += f" and {len(workers)} worker{'s' * (len(workers) > 1)}" if workers else ""
+        log.info("attached to %s; Ctrl-C ends the trace", named)
         await session.wait(session.family.all_gone.wait())
     if session.has_lost_traces:
         raise TailsnapError("not every trace was decoded and exported", "The lines above say why.")

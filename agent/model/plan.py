@@ -30,6 +30,7 @@ class Convention:
     runtime: str
     argument_registers: tuple[int, ...]  # by DWARF number
     on_coroutines: bool = False  # the runtime schedules its calls, so they change thread
+    result_registers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

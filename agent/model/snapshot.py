@@ -135,6 +135,8 @@ class Call:
     response: bytes = field(default=b"", repr=False)
     thread_context: str = ""  # the span that the program published as current, as a traceparent
     thread_context_lacks_flags: bool = False  # its publisher does not say what is sampled
+    # As read at a known entry point, by RequestField. Only the sandbox parses these too.
+    request_fields: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
 
 def thread_call(thread: Thread, start: int, end: int) -> Call:

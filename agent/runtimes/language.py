@@ -5,13 +5,14 @@ from ..binaries import names
 from ..binaries.debug_info import DebugInfo
 from ..binaries.symbols import Symbol
 from ..disassembly.body import Body
+from ..model.entry_point import Reading
 from ..model.plan import Convention
 
 
 class Language:
     """`text` is a function's name as a trigger gives it."""
 
-    convention = Convention("native", abi.C_ARGUMENTS)
+    convention = Convention("native", abi.C_ARGUMENTS, result_registers=abi.C_RESULTS)
 
     def fragment(self, text: str) -> str:
         """A piece of `text` that each of its symbols contains too."""
@@ -32,6 +33,10 @@ class Language:
 
     def warnings(self, text: str, symbols: list[Symbol]) -> tuple[str, ...]:
         """About calls that probes on these symbols will not see."""
+        return ()
+
+    def request_readings(self, function: Symbol) -> tuple[Reading, ...]:
+        """Where one of the language's known entry points has the fields of its request."""
         return ()
 
     def entry(self, body: Body, start: int) -> int:

@@ -2,9 +2,10 @@
 
 from ..binaries.files import Files
 from ..config.trigger_spec import TriggerSpec
+from ..model.entry_point import KnownServer
 from ..model.interpreter import Interpreter
 from ..model.plan import Plan, RuntimeSites, Site
-from ..planning import plans
+from ..planning import entry_points, plans
 from ..planning.listing import list_triggers as list_triggers
 from ..runtimes import registry
 from ..runtimes.registry import open_binary
@@ -30,3 +31,7 @@ def interpreter(files: Files, fd: int, path: str) -> str:
 def recognise(files: Files, fd: int, path: str) -> tuple[Interpreter, ...]:
     found = registry.interpreter(open_binary(fd, path, files))
     return (found,) if found else ()
+
+
+def known_server(files: Files, fd: int, path: str) -> KnownServer:
+    return entry_points.known_server(open_binary(fd, path, files))

@@ -40,6 +40,19 @@ def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def workers(pid: int) -> list[int]:
+    """The descendants that it has forked and that still run its executable."""
+    children: dict[int, list[int]] = {}
+    program = executable(pid)
+    for each in pids():
+        if executable(each) == program and (stat := read(each, "stat")):
+            children.setdefault(int(stat.rpartition(")")[2].split()[1]), []).append(each)
+    found = children.pop(pid, [])
+    for each in found:
+        found += children.pop(each, [])
+    return found
+
+
 def thread_ids(pid: int) -> list[int]:
     try:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]

@@ -32,14 +32,19 @@ class Exchange:
     path: str = ""
     status: int = 0
     traceparent: str = ""  # only ever a valid one
+    operation: tuple[str, str] | None = None  # where it is not HTTP: an attribute, and the name
 
     @property
     def name(self) -> str:
         """For the root span."""
+        if self.operation:
+            return self.operation[1]
         return "HTTP" if self.method and self.method not in _METHODS else self.method
 
     @property
     def attributes(self) -> Attributes:
+        if self.operation:
+            return dict([self.operation])
         is_other = self.name != self.method
         known: Attributes = {
             names.HTTP_METHOD: "_OTHER" if is_other else self.method,

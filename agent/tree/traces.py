@@ -9,6 +9,7 @@ from ..model.profile import MAX_COUNT, Profile
 from .folding import FrameTable
 from .http import parse_exchange
 from .parent import parent_of
+from .request_fields import parse_fields
 from .root_span import error_of, root_span
 from .spans import build_spans
 
@@ -32,6 +33,8 @@ def _trace(profile: Profile, table: FrameTable, max_spans: int) -> Trace:
     # A damaged file's clock must not put a span outside what the formats can hold.
     offset = min(max(profile.epoch_offset, -call.start), 2**63 - 1 - call.end)
     exchange = parse_exchange(call.request, call.response)
+    if call.request_fields:
+        exchange = parse_fields(call.request_fields)
     root = root_span(profile, exchange)
     parent = parent_of(call, exchange)
     return Trace(

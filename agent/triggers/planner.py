@@ -9,6 +9,7 @@ from ..binaries import file_threads
 from ..binaries.file_threads import MountHangingError
 from ..config.trigger_spec import TriggerSpec
 from ..errors import TailsnapError
+from ..model.entry_point import KnownServer
 from ..model.interpreter import Interpreter
 from ..model.plan import Plan, RuntimeSites, Site
 from ..sandbox.worker import Worker
@@ -34,11 +35,19 @@ class Planner:
 
     async def plan(self, files: ProcessFiles, file: MappedFile, spec: TriggerSpec) -> Plan:
         plan = await self._ask("plan_probes", Plan, files, file, spec)
-        for warning in set(plan.warnings) - self._warned:
+        self._warn(plan.warnings)
+        return plan
+
+    async def known_server(self, files: ProcessFiles, file: MappedFile) -> KnownServer:
+        server = await self._ask("known_server", KnownServer, files, file)
+        self._warn(server.warnings)
+        return server
+
+    def _warn(self, warnings: tuple[str, ...]) -> None:
+        for warning in set(warnings) - self._warned:
             log.warning("%s", printable(warning))
         if len(self._warned) < _REMEMBERED:
-            self._warned.update(plan.warnings)
-        return plan
+            self._warned.update(warnings)
 
     async def runtime(self, files: ProcessFiles, file: MappedFile) -> RuntimeSites:
         return await self._ask("runtime_sites", RuntimeSites, files, file)

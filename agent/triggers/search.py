@@ -9,6 +9,7 @@ from pathlib import Path
 from ..binaries.file_threads import MountHangingError
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..errors import InputError, TailsnapError
+from ..model.entry_point import KnownServer
 from ..model.plan import Placement, Plan
 from ..targets.mapped_file import MappedFile
 from .image import Image
@@ -60,6 +61,18 @@ class Search:
             raise InputError(cause, "The trigger attaches when it does.", reason=NOT_LOADED)
         cause = f"process {self.pid} runs no ELF file that can be read"
         raise InputError(cause, "Kernel threads cannot be traced.", reason="bad_binary")
+
+    async def known_server(self) -> tuple[MappedFile, KnownServer] | None:
+        """The executable, if it has one of the known entry points for requests."""
+        for file in list(self._image.loaded)[:1]:
+            try:
+                server = await self._planner.known_server(self._image.files, file)
+            except TailsnapError as error:
+                if error.reason not in _ELSEWHERE:
+                    raise
+            else:
+                return (file, server) if server.hooks else None
+        return None
 
     async def _candidates(self, spec: TriggerSpec) -> Iterable[MappedFile]:
         if not spec.library:

@@ -150,6 +150,7 @@ class CallV1(msgspec.Struct, frozen=True):
     response: bytes = b""
     thread_context: str = ""
     thread_context_lacks_flags: bool = False
+    request_fields: dict[str, bytes] = {}
 
     @classmethod
     def of(cls, call: model.Call) -> Self:
@@ -173,6 +174,7 @@ class CallV1(msgspec.Struct, frozen=True):
             response=call.response,
             thread_context=call.thread_context,
             thread_context_lacks_flags=call.thread_context_lacks_flags,
+            request_fields=dict(call.request_fields),
         )
 
     def load(self) -> model.Call:
@@ -196,6 +198,7 @@ class CallV1(msgspec.Struct, frozen=True):
             response=self.response,
             thread_context=self.thread_context,
             thread_context_lacks_flags=self.thread_context_lacks_flags,
+            request_fields=self.request_fields,
         )
 
 

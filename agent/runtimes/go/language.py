@@ -6,16 +6,17 @@ from ...binaries.debug_info import DebugInfo
 from ...binaries.symbols import Symbol
 from ...disassembly.body import Body
 from ...disassembly.sites import straight_line
+from ...model.entry_point import Reading
 from ...model.plan import Convention
 from ..language import Language
-from . import generics
+from . import generics, requests
 from .x86_64 import ARGUMENTS, STACK_CHECK_REGISTERS
 
 _STACK_GUARDS = (16, 24)  # offsets in runtime.g
 
 
 class Go(Language):
-    convention = Convention("go", ARGUMENTS, on_coroutines=True)
+    convention = Convention("go", ARGUMENTS, on_coroutines=True, result_registers=ARGUMENTS)
 
     def __init__(self, binary: Binary) -> None:
         self._binary = binary
@@ -39,6 +40,9 @@ class Go(Language):
 
     def warnings(self, text: str, symbols: list[Symbol]) -> tuple[str, ...]:
         return generics.wrapper_warnings(self._binary, text, symbols)
+
+    def request_readings(self, function: Symbol) -> tuple[Reading, ...]:
+        return requests.request_readings(self._binary, function)
 
     def entry(self, body: Body, start: int) -> int:
         """A call whose stack must grow, or that is preempted, starts over from the top."""

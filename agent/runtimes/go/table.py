@@ -18,7 +18,7 @@ from ...binaries.symbols import Symbol
 _MAGIC = re.compile(rb"[\xf0\xf1]\xff\xff\xff\0\0\x01\x08")
 _SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro")
 # Offsets in runtime._func and runtime.moduledata.
-_NAME, _PCSP, _PCFILE, _PCLINE, _UNIT = 4, 16, 20, 24, 32
+_NAME, _ARGUMENTS, _PCSP, _PCFILE, _PCLINE, _UNIT = 4, 8, 16, 20, 24, 32
 _MODULE_TEXT = 176
 _MAX_STEPS = 1 << 18
 
@@ -60,6 +60,11 @@ class GoTable:
     def frame_size(self, address: int) -> int | None:
         """Bytes from the stack pointer up to the return address."""
         return self._value(_PCSP, address)
+
+    def argument_bytes(self, address: int) -> int:
+        """The room that a caller leaves for them, even for those that it passes in registers."""
+        index = self._index(address)
+        return 0 if index is None else self._field(index, _ARGUMENTS)
 
     def flags(self, address: int) -> int:
         index = self._index(address)
