@@ -19,7 +19,7 @@ from .loading import create_map
 _HERE = Path(__file__).parent
 _SOURCES = (
     *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "sections"),
-    *("arguments", "wait_ends"),
+    *("arguments", "wait_ends", "normal"),
     "thread_context",
     *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
     *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go"),

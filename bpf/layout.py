@@ -36,11 +36,16 @@ NOTE_SETS = 2048
 NOTE_WAYS = 4
 NOTE_BYTES = 248
 MINUTE = 60_000_000_000
+LEARNING = 1 << 61
+MAX_MEASURED_TRIGGERS = 64
+LENGTH_UNIT = 16
+LENGTH_BITS = 7
+LENGTH_BUCKETS = 4096
 WOKEN_BY_INTERRUPT = 0xFFFFFFFF
 CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
-EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED")
+EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED SAMPLED")
 SiteFlag = IntFlag("SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
@@ -191,6 +196,14 @@ class Statistics(Structure):
     _fields_ = _words("calls rate_limited queue_full total_duration") + _fields(
         buckets=c_uint64 * BUCKETS
     )
+
+
+class CallLengths(Structure):
+    _fields_ = _fields(longest=c_uint64, counts=c_uint32 * LENGTH_BUCKETS)
+
+
+class NormalSampler(Structure):
+    _fields_ = _words("since seen taken rate total")
 
 
 class AttachmentKey(Structure):

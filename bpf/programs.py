@@ -10,6 +10,7 @@ from . import layout
 from .attachments import Attachments
 from .compiler import compile_programs
 from .interpreters import Interpreters
+from .lengths import Lengths
 from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
@@ -49,6 +50,7 @@ class Programs:
 
         maps = Maps(self._compiled.maps)
         self.triggers = Triggers(maps, cpus)
+        self.lengths = Lengths(maps)
         self.attachments = Attachments(maps)
         self.strands = Strands(maps)
         self.interpreters = Interpreters(maps, self.load)

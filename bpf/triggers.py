@@ -7,7 +7,7 @@ from ctypes import c_uint32, c_uint64
 from . import layout
 from .maps import Map, Maps
 
-_NEVER = 2**62
+_NEVER = layout.LEARNING - 1
 
 
 class Triggers:
@@ -16,6 +16,7 @@ class Triggers:
     def __init__(self, maps: Maps, cpus: int) -> None:
         self._configs = maps.open("triggers", c_uint32, layout.TriggerConfig)
         self._quotas = maps.open("quotas", c_uint32, layout.Quota)
+        self._samplers = maps.open("normal_samplers", c_uint32, layout.NormalSampler)
         self._operand_sets = maps.open("operand_sets", c_uint32, layout.Operands)
         self._losses = maps.open("losses", c_uint32, c_uint64)
         one_cpu = maps.open("trigger_statistics", c_uint32, layout.Statistics)
@@ -28,6 +29,11 @@ class Triggers:
         """For a new trigger, which inherits no count from the last to have this index."""
         self.take_statistics(index)
         self._quotas[c_uint32(index)] = layout.Quota()
+        self.sample_afresh(index)
+
+    def sample_afresh(self, index: int) -> None:
+        """Its next fast calls are all sampled, as its first ones were."""
+        self._samplers[c_uint32(index)] = layout.NormalSampler()
 
     def configure(
         self, index: int, *, threshold: int, follow_after: int, per_minute: int, reports_hangs: bool

@@ -27,6 +27,9 @@ class AttachedTrigger(Protocol):
     def overdue(self) -> bool:
         """Whether its returns have no probes, so that a call may be over long before we know."""
 
+    def threshold_at(self, when: int) -> int | None:
+        """None while it is being learned, and where calls are not timed."""
+
     def function_at(self, address: int, when: int) -> str:
         """The name of the function whose entry was at `address`."""
 

@@ -7,6 +7,7 @@ from typing import Self
 
 from ...bpf import layout
 from ...bpf.layout import CallFlag, EndingFlag
+from ...exporters.attributes import THRESHOLD_QUANTILE
 from ...exporters.model import Attributes
 from ...exporters.text import printable
 from ..hardware.choice import Choice
@@ -93,10 +94,12 @@ def _call(attached: AttachedTrigger, ending: layout.Ending, outcome: Outcome) ->
         state.start,
         ending.time,
         outcome,
-        trigger.slower_than,
+        attached.threshold_at(ending.time),
         attributes=argument_values(trigger.arguments, ending.arguments),
         end_estimated=bool(ending.flags & EndingFlag.ESTIMATED),
     )
+    if trigger.quantile:
+        call = replace(call, attributes={**call.attributes, THRESHOLD_QUANTILE: trigger.quantile})
     call = with_thread_context(call, state.context)
     if outcome is Outcome.SNAPSHOT:
         return call

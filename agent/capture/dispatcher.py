@@ -14,11 +14,12 @@ from ...exporters.model import Attributes
 from ..model.snapshot import Outcome, PtRecording
 from ..targets import procfs
 from ..targets.regions import ProcessFiles
-from .attached import FindTrigger
+from .attached import AttachedTrigger, FindTrigger
 from .capture import Capture
 from .flight_recorder import FlightRecorder
 from .following import FollowedCall, Following, call_id
 from .ledger import Ledger
+from .normal_calls import SAMPLE_BYTES
 from .recorder import Recorder
 from .reports import Reports
 from .tracking import events, steps
@@ -47,6 +48,7 @@ class Dispatcher:
         self.following = Following(programs, recorder, metrics, self._still_running, self._vanished)
         self._events = programs.events
         self._strands = programs.strands
+        self._triggers = programs.triggers
         self._pt = pt
         self._flight_recorder = flight_recorder
         self._ledger = ledger
@@ -71,6 +73,7 @@ class Dispatcher:
 
     def process_gone(self, pid: int) -> None:
         self._tell(events.ProcessGone(pid))
+        self._reports.process_gone(pid)
 
     def report_process(
         self, pid: int, files: ProcessFiles, resource: Callable[[], Attributes], max_spans: int
@@ -130,9 +133,22 @@ class Dispatcher:
                 records = self.following.final_records(self.following.get(call) or new, ending)
             return Capture.of_call(attached, ending, outcome, records, pt)
 
+        if ending.flags & EndingFlag.SAMPLED:
+            if attached:
+                self._sample(call, attached, ending)
+            if not ending.call.flags & CallFlag.FOLLOWED:
+                return
         certain = not ending.flags & EndingFlag.UNCONFIRMED
         verdict = Verdict(ending.verdict)
         self._tell(events.Ended(call, ending.time, verdict, certain, bool(attached)), capture)
+
+    def _sample(self, call: CallId, attached: AttachedTrigger, ending: layout.Ending) -> None:
+        new = FollowedCall.of(ending.pid, ending.key, ending.call, attached)
+        records = self.following.final_records(self.following.get(call) or new, ending)
+        if records.shrink(SAMPLE_BYTES):
+            sample = Capture.of_call(attached, ending, Outcome.RETURNED, records, None)
+            if self._reports.normal_calls.add(sample):
+                self._triggers.sample_afresh(call.trigger)
 
     def _still_running(self, followed: FollowedCall, strand: layout.Strand) -> None:
         now = time.monotonic_ns()
@@ -150,7 +166,8 @@ class Dispatcher:
             return
         new = FollowedCall.of(strand.pid, strand.key, call, attached)
         followed = self.following.get(new.id) or new
-        slow = when - call.start > (attached.trigger.slower_than or 0)
+        threshold = attached.threshold_at(when)
+        slow = threshold is not None and when - call.start > threshold
         self._tell(
             events.Ended(new.id, when, Verdict.SLOW if slow else Verdict.FAST),
             partial(self._capture_open_call, followed, strand, Outcome.EXITED, when),

@@ -40,6 +40,14 @@ class RecordSet:
         if self.size > max(self.limit, self._thinned_at * 3 // 2):
             self._thin()
 
+    def shrink(self, limit: int) -> bool:
+        """Returns whether thinning could bring it down to that size."""
+        before = None
+        while self.size > limit and self.size != before:
+            before = self.size
+            self._thin()
+        return self.size <= limit
+
     def time_of(self, strand: StrandId, sequence: int) -> int | None:
         return self._times[strand].get(sequence)
 

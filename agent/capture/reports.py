@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ...exporters import metrics as catalogue
@@ -17,6 +18,7 @@ from ..errors import TailsnapError
 from ..explain.paths import KINDS, UNKNOWN
 from ..hardware.choice import Choice
 from ..model.interpreter import Query
+from ..model.normal import MAX_NORMAL_PATHS, NormalCall
 from ..model.profile import DecodeResult, Summary
 from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
@@ -24,6 +26,7 @@ from ..tree.root_span import bare_trace
 from .capture import Capture
 from .debug_perf import keep_snapshot
 from .ledger import Ledger
+from .normal_calls import NormalCalls
 from .tracking import events, steps
 from .tracking.events import Report
 
@@ -46,6 +49,7 @@ class Reports:
     ) -> None:
         self.enough = asyncio.Event()  # --count is reached
         self.has_failed = False  # to queue or decode a report, even one outside the ledger
+        self.normal_calls = NormalCalls(self._learn)
         self._ledger = ledger
         self._worker = worker
         self._choice = choice
@@ -67,6 +71,11 @@ class Reports:
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._work())
 
+    def process_gone(self, pid: int) -> None:
+        self.normal_calls.process_gone(pid)
+        if not self._task or self._task.done():
+            self.normal_calls.release_gone()
+
     async def flush(self, seconds: float | None) -> None:
         """What is not decoded by then goes out as its root span alone."""
         if self._task and (await asyncio.wait([self._task], timeout=seconds))[1]:
@@ -76,6 +85,11 @@ class Reports:
             await self._task
 
     async def _work(self) -> None:
+        await self._serve_slow_calls()
+        while await self.normal_calls.catch_up():
+            await self._serve_slow_calls()
+
+    async def _serve_slow_calls(self) -> None:
         while work := self._ledger.on(events.DecoderIdle()):
             for step in work:
                 assert isinstance(step, steps.Check | steps.Decode | steps.Discard)
@@ -93,7 +107,9 @@ class Reports:
                 if steps.Decode(report) not in self._ledger.on(events.Checked(report, confirmed)):
                     return
             self._metrics.add(catalogue.LOST_RECORDS, overwritten, reason="ring_overwritten")
-            decoded, failed = await self._worker.in_thread(lambda: self._decode(snapshot, capture))
+            normal = await self.normal_calls.for_slow_call(capture)
+            decode = partial(self._decode, snapshot, capture, normal)
+            decoded, failed = await self._worker.in_thread(decode)
             self.has_failed |= failed
             self._export(report, capture, decoded, failed)
         except Exception as error:
@@ -118,6 +134,20 @@ class Reports:
                 return replace(snapshot, interpreter=replace(loaded, answers=answers))
         return snapshot
 
+    async def _learn(self, normal: NormalCall, samples: Sequence[Capture]) -> NormalCall:
+        """A failure costs only these samples."""
+        options = self._settings.include_kernel, self._settings.all_frames
+        try:
+            snapshots = [await self._snapshot(sample) for sample in samples]
+            whole = [snapshot for snapshot, overwritten in snapshots if not overwritten]
+            ask = partial(self._ask, "learn", NormalCall, samples[0], normal, whole, *options)
+            learnt = await self._worker.in_thread(ask)
+        except Exception as error:
+            log.debug("fast calls could not be decoded: %r", error)
+            self._metrics.add(catalogue.DECODE_ERRORS, len(samples), reason="normal_call")
+            return normal
+        return replace(learnt, paths=learnt.paths[:MAX_NORMAL_PATHS])
+
     async def _confirm(self, snapshot: Snapshot, capture: Capture) -> bool:
         try:
             confirmed = await self._worker.in_thread(
@@ -138,7 +168,9 @@ class Reports:
         files, seconds = capture.files, _SECONDS + (capture.size >> 20)
         return self._worker.call(job, returns, files, *arguments, seconds=seconds)
 
-    def _decode(self, snapshot: Snapshot, capture: Capture) -> tuple[DecodeResult, bool]:
+    def _decode(
+        self, snapshot: Snapshot, capture: Capture, normal: NormalCall
+    ) -> tuple[DecodeResult, bool]:
         """Also returns whether it failed."""
         settings = self._settings
         try:
@@ -150,7 +182,7 @@ class Reports:
                     lambda: self._ask("events_text", str, capture, snapshot),
                 )
             options = capture.max_spans, settings.include_kernel, settings.all_frames
-            decoded = self._ask("decode", DecodeResult, capture, snapshot, *options)
+            decoded = self._ask("decode", DecodeResult, capture, snapshot, *options, normal)
             if snapshot.call and len(decoded.traces) != 1:
                 raise TailsnapError("the decoder gave no trace", reason="worker_failed")
         except TailsnapError as error:

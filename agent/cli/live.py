@@ -76,6 +76,7 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
             count=options.count,
             max_spans=options.max_spans,
             event_pause=FORK_PAUSE_SECONDS,
+            keeps_latencies=True,
         ) as tracer:
             for trigger in options.triggers:
                 tracer.define(trigger)
@@ -92,6 +93,7 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
                     yield session
             finally:
                 session.family.stop()
+            latencies = [tracer.learning.describe(each.name) for each in options.triggers]
     session.has_lost_traces = bool(
         outputs.lost
         or tracer.reports.has_failed
@@ -99,7 +101,9 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
         or metrics.value(catalogue.CAPTURES, outcome="decode_failed")
         or metrics.value(catalogue.LOST_RECORDS, reason=Loss.SECOND_REPORT)
     )
-    for trigger in options.triggers:
+    for trigger, lines in zip(options.triggers, latencies, strict=True):
+        for line in lines:
+            log.info("%s: %s", trigger.name, line)
         _summarise(trigger.name, metrics, timed=kind_of(trigger).is_timed)
     for reason, what in _OUTSIDE_THE_LEDGER.items():
         if count := int(metrics.value(catalogue.LOST_RECORDS, reason=reason)):

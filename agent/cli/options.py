@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from ..config.settings import (
     parse_otlp_protocol,
 )
 from ..config.size import parse_size
+from ..config.threshold import Threshold, parse_threshold
 from ..config.timer_resolution import parse_timer_resolution
 from ..config.trigger_spec import AUTO_REQUEST, parse_trigger_spec
 from ..errors import InputError
@@ -101,8 +102,9 @@ _TRACE_OPTIONS = (
     ),
     _what(
         "--slower-than",
-        type=DURATION,
-        help="Trace the calls that take longer, such as 250us, 5ms or 1.5s. "
+        type=parsed("DURATION", parse_threshold),
+        help="Trace the calls that take longer, such as 250us, 5ms or 1.5s; or than a percentile "
+        "of the trigger's own calls, such as p99 or p99.9. "
         "Without it, a hit snapshots what led up to it.",
     ),
     _what(
@@ -308,6 +310,7 @@ def _triggers(values: dict[str, Any]) -> tuple[Trigger, ...]:
     if len(specs) > MAX_TRIGGERS:
         raise InputError("too many triggers", f"Give {MAX_TRIGGERS} at most.")
     shared = {
+        **asdict(given.pop("slower_than", Threshold())),
         "limits": Limits(given.pop("traces_per_minute", None), given.pop("overhead", None)),
         "arguments": given.pop("attribute", ()),
         "max_spans": values["max_spans"],

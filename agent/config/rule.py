@@ -7,11 +7,12 @@ from functools import partial
 from ..errors import InputError
 from .argument import Argument, parse_argument
 from .consistency import consistent_trigger
-from .duration import parse_duration, parse_positive_duration
+from .duration import parse_positive_duration
 from .number import parse_count, parse_percentage
 from .one_line import one_line
 from .section import Section, Value
 from .settings import THRESHOLD_KEYS, ExitProbe, Limits, Trigger, parse_exit_probe, parse_max_spans
+from .threshold import Threshold, parse_threshold
 from .trigger_spec import AUTO_REQUEST, parse_trigger_spec
 
 MAX_GLOB = 256
@@ -60,16 +61,18 @@ def read_trigger(entry: Section, limits: Limits, max_spans: int) -> Trigger:
     spec = AUTO_REQUEST
     if "function" in entry.entries or not entry.entries.keys() & THRESHOLD_KEYS:
         spec = entry.require("function", "handle_request").parse(parse_trigger_spec)
+    threshold = entry.get("slower_than", parse_threshold, Threshold())
     trigger = Trigger(
         entry.get("name", _parse_name, spec.text),
         spec,
-        entry.get("slower_than", parse_duration, None),
+        threshold.slower_than,
         entry.each("until", parse_trigger_spec),
         entry.get("still_running_after", parse_positive_duration, None),
         entry.get("exit_probe", parse_exit_probe, ExitProbe.AUTO),
         _arguments(entry.entries["attribute"]) if "attribute" in entry.entries else (),
         entry.get("max_spans", parse_max_spans, max_spans),
         read_limits(entry, limits),
+        threshold.quantile,
     )
     with entry.locating():
         return consistent_trigger(trigger, str)

@@ -42,6 +42,7 @@ class Trigger:
     arguments: tuple[Argument, ...] = ()
     max_spans: int = DEFAULT_MAX_SPANS
     limits: Limits = field(default_factory=Limits)
+    quantile: float | None = None  # the threshold follows it, down to `slower_than`
 
 
 @dataclass(frozen=True, slots=True)

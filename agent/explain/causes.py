@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..model.normal import PathTime
-from .paths import UNKNOWN, with_callees
+from .paths import CPU, UNKNOWN, with_callees
 
 THE_CALL = ""  # in place of a function's name
 _FEWEST_TICKS = 2
+_WAITS_FOR_A_CPU = ("runnable", "throttled")
 _SMALLEST_SHARE = 1 / 4  # of the whole excess. With less, there is no one cause.
 
 
@@ -59,6 +60,12 @@ def cause_of(paths: Sequence[PathTime], normal: Sequence[PathTime]) -> Cause:
         return bool(excess(kind, function) > most * (0.5 + margin))
 
     within = _called_from(top, shares[kind])
+    if kind in _WAITS_FOR_A_CPU:
+        # These strike whatever is running. A function that did its usual work is not to blame.
+        work, usual_work = _shares(paths, CPU), _shares(normal, CPU)
+        bystanders = {name for name, each in usual_work.items() if 2 * each.time > work[name].time}
+        within -= bystanders
+        top = THE_CALL if top in bystanders else top
     function = max(
         [top, *filter(holds_most, within)],
         key=lambda each: (shares[kind][each].depth / shares[kind][each].time, each),

@@ -23,6 +23,7 @@ from ..triggers.coroutines import AbandonedCoroutines
 from ..triggers.definitions import Definitions
 from ..triggers.dry_run import CostMeter
 from ..triggers.events import ProcessEvents
+from ..triggers.learning import Learning
 from ..triggers.lifetimes import Lifetimes
 from ..triggers.overhead import Overhead
 from ..triggers.process_monitor import ProcessMonitor
@@ -51,6 +52,7 @@ class Tracer:
         count: int | None = None,
         max_spans: int = DEFAULT_MAX_SPANS,  # of a snapshot without a trigger
         event_pause: float = 0.1,  # between reads of the node's forks, execs and mappings
+        keeps_latencies: bool = False,  # of every trigger, for `learning.describe`
     ) -> None:
         self.events = ProcessEvents()
         self._ledger = Ledger(CallTracker(count), metrics)
@@ -60,6 +62,7 @@ class Tracer:
         self._flush_seconds = flush_seconds
         self._max_spans = max_spans
         self._event_pause = event_pause
+        self._keeps_latencies = keeps_latencies
         self._tasks = Tasks()
         self._chores: list[asyncio.Task[None]] = []
 
@@ -113,7 +116,8 @@ class Tracer:
             tasks,
             self._max_spans,
         )
-        self._definitions = Definitions(services, lifetimes, dispatcher, ledger, tasks)
+        self.learning = learning = Learning(services, watches, recording, self._keeps_latencies)
+        self._definitions = Definitions(services, lifetimes, dispatcher, ledger, tasks, learning)
         overhead = Overhead(services, dispatcher.following, kernel.costs)
         self.cost_meter = CostMeter(services.table, self._definitions, lifetimes, overhead)
         self.review = Review(lifetimes, overhead, abandoned, metrics, kernel.ring_bytes)
@@ -125,6 +129,8 @@ class Tracer:
         stack.enter_context(events.subscription(lifetimes.on_event))
         stack.enter_context(monitor)
         self._chores.append(asyncio.create_task(self.review.run()))
+        self._chores.append(asyncio.create_task(learning.run()))
+        stack.callback(self.reports.normal_calls.close)
         if kernel.pt:
             draining = hardware.keep_draining(0.05 if settings.full_execution else 1)
             self._chores.append(asyncio.create_task(draining))

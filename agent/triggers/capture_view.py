@@ -42,6 +42,9 @@ class CaptureView:
     def overdue(self) -> bool:
         return self.attachment.overdue
 
+    def threshold_at(self, when: int) -> int | None:
+        return self.attachment.definition.threshold_at(when)
+
     def function_at(self, address: int, when: int) -> str:
         return self.watch.function_at(self.attachment, address, when)
 

@@ -6,6 +6,7 @@ from ..capture.dispatcher import Dispatcher
 from ..capture.ledger import Ledger
 from ..capture.tracking.events import TriggerAdded, TriggerRemoved
 from ..config.settings import Trigger
+from .learning import Learning
 from .lifetimes import Lifetimes
 from .services import Services
 from .tasks import Tasks
@@ -21,6 +22,7 @@ class Definitions:
         dispatcher: Dispatcher,
         ledger: Ledger,
         tasks: Tasks,
+        learning: Learning,
     ) -> None:
         self._services = services
         self._table = services.table
@@ -28,6 +30,7 @@ class Definitions:
         self._dispatcher = dispatcher
         self._ledger = ledger
         self._tasks = tasks
+        self._learning = learning
 
     def define(self, trigger: Trigger) -> None:
         """Adds a trigger, or replaces the one of the same name."""
@@ -36,6 +39,7 @@ class Definitions:
             return
         users = self._withdraw(trigger.name)
         definition = self._table.add(trigger)
+        self._learning.add(definition)
         self._ledger.on(
             TriggerAdded(definition.index, trigger.name, trigger.limits.traces_per_minute)
         )
@@ -62,6 +66,7 @@ class Definitions:
         ]
         for watch in users:
             watch.choose([other for other in watch.attachments if other is not definition])
+        self._learning.remove(definition)
         self._table.remove(definition)
         unload = partial(self._services.programs.unload_trigger, definition.index)
         self._tasks.spawn(self._services.thread.run(unload))

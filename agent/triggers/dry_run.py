@@ -44,7 +44,9 @@ class CostMeter:
 
     async def measure(self, pid: int, trigger: Trigger, seconds: float) -> Measurement:
         """Attaches the trigger for a while, alone, and exports nothing."""
-        counted = replace(trigger, still_running_after=None, exit_probe=ExitProbe.SITES)
+        counted = replace(
+            trigger, quantile=None, still_running_after=None, exit_probe=ExitProbe.SITES
+        )
         self._definitions.define(counted)
         self._table.mute(definition := self._table.by_name[trigger.name])
         request = WatchRequest(pid, [trigger.name], dict, measuring=True)

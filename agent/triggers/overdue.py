@@ -7,12 +7,11 @@ from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
 from ..arch.abi import BREAKPOINT_LENGTH
 from ..capture.recorder import open_with_program
+from ..config.settings import ExitProbe
 from ..perf.event import Attr, EventType, Flag, PerfEvent
 from .attachment import Attachment
-from .table import MS
+from .table import MS, SHORTEST_OVERDUE
 
-# Below this, Python cannot be relied on to set the breakpoint in time.
-SHORTEST_THRESHOLD = 5 * MS
 _ON_EXECUTE = 4
 
 
@@ -52,8 +51,10 @@ def why_not_overdue(attachment: Attachment) -> str:
     """Empty when `overdue` can serve this attachment."""
     if not attachment.ends_at_return:
         return "its calls do not end at a return"
-    if (attachment.definition.trigger.slower_than or 0) < SHORTEST_THRESHOLD:
-        return f"its threshold is under {SHORTEST_THRESHOLD // MS} ms"
+    trigger = attachment.definition.trigger
+    stays_above = trigger.quantile and trigger.exit_probe is ExitProbe.OVERDUE
+    if (attachment.definition.threshold or 0) < SHORTEST_OVERDUE and not stays_above:
+        return f"its threshold is under {SHORTEST_OVERDUE // MS} ms"
     if attachment.on_coroutines:
         return "its calls change thread"
     if any(start.placement.loops_to_entry for start in attachment.starts):

@@ -16,6 +16,7 @@ from .costs import Costs
 from .debug_registers import why_wanted
 from .overdue import why_not_overdue
 from .services import Services
+from .table import SHORTEST_OVERDUE
 from .watch import Watch
 from .watches import count_processes
 
@@ -108,7 +109,9 @@ class Overhead:
         trigger = attachment.trigger
         budget = self._budgets.setdefault(attachment, Budget(trigger.limits.overhead))
         auto = trigger.exit_probe is ExitProbe.AUTO
-        if auto and attachment.overdue and (attachment.has_false_matches or self._keeps_off(watch)):
+        too_short = (attachment.definition.threshold or 0) < SHORTEST_OVERDUE  # a learned one fell
+        unfit = too_short or attachment.has_false_matches
+        if auto and attachment.overdue and (unfit or self._keeps_off(watch)):
             action: Action | None = Action.SITES
         else:
             may = auto and not attachment.overdue and not attachment.has_false_matches

@@ -39,7 +39,10 @@ class RecordingControl:
 
     def settle(self) -> None:
         """After any change of watches or their probes."""
-        period = self._services.table.deadline_timer_period() if self._watches else None
         self._recorder.tick(bool(self._watches))
-        self._recorder.check_deadlines(period)
+        self.time_deadlines()
         count_processes(self._services, self._watches)
+
+    def time_deadlines(self) -> None:
+        period = self._services.table.deadline_timer_period() if self._watches else None
+        self._recorder.check_deadlines(period)

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from dataclasses import dataclass, field
 
 from ...bpf import layout
@@ -19,6 +20,8 @@ MS = 1_000_000
 _EARLIEST_FOLLOW = 2 * MS
 _LATEST_FOLLOW = 200 * MS
 _SLOW_DEADLINE_TIMER = 10 * MS
+# Below this threshold, Python cannot be relied on to set a breakpoint in time.
+SHORTEST_OVERDUE = 5 * MS
 
 
 @dataclass(eq=False)
@@ -29,10 +32,28 @@ class Definition:
     overdue: bool = False  # in some process
     objections: set[str] = field(default_factory=set)  # to `overdue`, so that each is said once
     choices: set[str] = field(default_factory=set)  # of hooks, likewise
+    learned: int | None = None
+    earlier: tuple[int | None, int] = None, 0  # the learned threshold before, and until when
+
+    @property
+    def threshold(self) -> int | None:
+        """None while it is being learned, and where calls are not timed."""
+        return self.learned if self.trigger.quantile else self.trigger.slower_than
+
+    @property
+    def kernel_threshold(self) -> int:
+        is_learning = self.trigger.quantile and self.learned is None
+        return layout.LEARNING if is_learning else self.threshold or 0
+
+    def threshold_at(self, when: int) -> int | None:
+        earlier, until = self.earlier
+        return earlier if earlier is not None and when < until else self.threshold
 
     @property
     def follow_after(self) -> int:
-        threshold = self.trigger.slower_than or 0
+        threshold = self.kernel_threshold
+        if self.overdue and threshold == layout.LEARNING:
+            threshold = SHORTEST_OVERDUE
         # With `overdue`, the breakpoint has to be in place before the threshold.
         nearing = threshold // 2 if self.overdue else max(threshold * 3 // 4, _EARLIEST_FOLLOW)
         return min(nearing, self.trigger.still_running_after or nearing, _LATEST_FOLLOW)
@@ -65,11 +86,22 @@ class TriggerTable:
         trigger = definition.trigger
         self._programs.triggers.configure(
             definition.index,
-            threshold=trigger.slower_than or 0,
+            threshold=definition.kernel_threshold,
             follow_after=definition.follow_after,
             per_minute=trigger.limits.traces_per_minute or 0,
             reports_hangs=trigger.still_running_after is not None,
         )
+
+    def set_threshold(self, definition: Definition, threshold: int) -> None:
+        earlier, definition.learned = definition.learned, threshold
+        self.write(definition)
+        definition.earlier = earlier, time.monotonic_ns()
+
+    def calls(self, definition: Definition) -> float:
+        """How many have begun, under its name."""
+        with self._lock:
+            self._publish(definition)
+        return self._metrics.value(catalogue.CALLS, trigger=definition.trigger.name)
 
     def mute(self, definition: Definition) -> None:
         """Its calls are counted, but none is reported."""
@@ -103,6 +135,10 @@ class TriggerTable:
         rate_limited, queue_full = news.rate_limited, news.queue_full
         name, metrics = definition.trigger.name, self._metrics
         metrics.add(catalogue.CALLS, news.calls, trigger=name)
+        if (threshold := definition.threshold) is None:
+            metrics.unset(catalogue.THRESHOLD_SECONDS, trigger=name)
+        else:
+            metrics.set(catalogue.THRESHOLD_SECONDS, threshold / 1e9, trigger=name)
         metrics.add_durations(name, news.buckets[:], news.total_duration)
         with metrics.together():
             metrics.add(catalogue.SLOW_CALLS, rate_limited + queue_full, trigger=name)

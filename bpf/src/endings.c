@@ -130,7 +130,15 @@ static void finish(void *ctx, struct strand *strand, struct call_state *call, st
 		lock_xadd(&statistics->buckets[bucket], 1);
 		lock_xadd(&statistics->total_duration, duration);
 	}
-	send = (verdict == SLOW || call->flags & CALL_FOLLOWED) && has_room(index, true);
+	if (end.outcome != SNAPSHOT && !(call->flags & CALL_INNER) &&
+	    (!end.flags || call->flags & CALL_END_HIDDEN))
+		count_length(index, duration);
+	/* Where ends are hidden, the ones that are seen are not a fair sample. */
+	if (duration <= trigger->threshold && end.outcome == RETURNED && !end.flags &&
+	    !(call->flags & CALL_END_HIDDEN) && is_sampled(index, end.time))
+		end.flags = END_SAMPLED;
+	send = (verdict == SLOW || call->flags & CALL_FOLLOWED || end.flags & END_SAMPLED) &&
+	       has_room(index, true);
 	if (send && verdict == SLOW) {
 		if (ctx)
 			record_callers(ctx, strand, end.time);

@@ -81,7 +81,8 @@ static void scan_calls(struct open_calls *open, struct strand *strand, u64 sp, b
 		open->top = larger(open->top, top);
 		open->start = larger(open->start, call->start);
 		open->interval = smaller(open->interval,
-					  trigger->threshold / WAITS_PER_THRESHOLD + SHORTEST_INTERVAL);
+					  trigger->threshold % LEARNING / WAITS_PER_THRESHOLD +
+						  SHORTEST_INTERVAL);
 		if (!(call->flags & CALL_FOLLOWED) && worth_following(call, trigger, now)) {
 			if (now >= call->follow_at)
 				follow(strand, call);

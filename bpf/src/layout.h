@@ -174,6 +174,24 @@ struct statistics {
 	u64 buckets[BUCKETS];
 };
 
+/* A threshold that no call reaches. Waits are recorded as for a threshold of 0. */
+#define LEARNING 0x2000000000000000ULL
+#define MAX_MEASURED_TRIGGERS 64
+#define LENGTH_UNIT 16 /* nanoseconds */
+#define LENGTH_BITS 7
+#define LENGTH_BUCKETS 4096
+
+struct call_lengths {
+	u64 longest;
+	u32 counts[LENGTH_BUCKETS];
+};
+
+struct normal_sampler {
+	u64 since, seen, taken; /* this second: its start, its fast calls and its samples */
+	u64 rate;               /* fast calls a second, before that */
+	u64 total;
+};
+
 struct attachment_key {
 	u32 pid, trigger;
 };
@@ -218,6 +236,7 @@ enum verdict { FAST, SLOW, RATE_LIMITED };
 enum ending_flag {
 	END_ESTIMATED = 1,
 	END_UNCONFIRMED = 2, /* the frame that ended may have been another function's */
+	END_SAMPLED = 4,     /* a fast call, to learn from */
 };
 
 /* One of the strand's calls is nearing its threshold. */

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ...config.settings import Trigger
+from ...config.threshold import percentile_name
 from ...config.trigger_spec import TriggerSpec
 from ...targets.mapped_file import MappedFile
 from ..probes import Probe
@@ -75,4 +76,6 @@ class TriggerKind(ABC):
     @property
     def condition(self) -> str:
         """When it reports, for the user."""
+        if self.trigger.quantile:
+            return f"slower than its own {percentile_name(self.trigger.quantile)}"
         return f"slower than {(self.trigger.slower_than or 0) / 1e6:g} ms"

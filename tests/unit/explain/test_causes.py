@@ -67,6 +67,8 @@ USUAL = average(*[call(BASE, ("load _read :network", 10))] * 10)
         ([("sort _qsort compare", 9)], ("compare", "cpu")),
         ([("build _alloc GC _mark", 9)], ("build", "gc")),
         ([("[runnable]", 9)], ("handle", "runnable")),
+        ([("render draw [runnable]", 9)], ("handle", "runnable")),
+        ([("spin", 2), ("spin [runnable]", 9)], ("spin", "runnable")),
         ([("[untraced]", 9)], ("handle", "unknown")),
         ([("parse", 1)], ("handle", "unknown")),
         ([], ("handle", "unknown")),
