@@ -108,8 +108,10 @@ class AddressSpace:
         walk = self._unwind_native(stack, time)
         if not self._interpreted:
             return walk
-        native = self._native_unwinder(self._era(time), time)
-        return Unwound(*self._interpreted.walk(stack, walk, native))
+        return Unwound(*self._interpreted.walk(stack, walk, self.native_unwinder(time)))
+
+    def native_unwinder(self, time: int) -> NativeUnwinder:
+        return self._native_unwinder(self._era(time), time)
 
     def _unwind_native(self, stack: Stack, time: int) -> Unwound:
         if len(stack.registers) >= _REGISTERS and (stack.memory or not stack.callchain):
@@ -132,6 +134,9 @@ class AddressSpace:
             lambda address: era.functions[address].frame.name,
             frame_size,
             partial(self._path_at, time),
+            lambda state, memory, code: _unwind.unwind_until(
+                state, memory, era.interrupted, era.calling, (code.start, code.stop)
+            ),
         )
 
     def _path_at(self, time: int, address: int) -> str:

@@ -62,15 +62,16 @@ class Decoder:
         loaded = snapshot.interpreter
         memory = ProcessMemory(loaded, files) if loaded else None
         weaver = registry.weaver(loaded, memory) if loaded and memory else None
-        if weaver:
-            # Intel PT sees only the interpreter's machinery, so the frames come from samples.
-            snapshot = replace(snapshot, waits=tuple(map(weaver.explain, snapshot.waits)), pt=None)
 
         @cache
         def spaces(pid: int) -> AddressSpace:
             own = weaver if loaded and loaded.pid == pid else None
             return AddressSpace(regions[pid] + regions[_KERNEL_PID], files, own)
 
+        if loaded and weaver:
+            waits = weaver.explain_all(snapshot.waits, spaces(loaded.pid).native_unwinder)
+            # Intel PT sees only the interpreter's machinery, so the frames come from samples.
+            snapshot = replace(snapshot, waits=tuple(waits), pt=None)
         exact = decode_pt(snapshot, spaces) if snapshot.pt else None
         decoder = cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel, all_frames)
         decoder.memory = memory

@@ -27,6 +27,11 @@ class NativeUnwinder:
     name_at: Callable[[int], str]
     frame_size_at: Callable[[int], int | None]
     path_at: Callable[[int], str] = lambda _: ""  # of the file that is mapped there
+    # As `walk`, short of the first frame in that range of code; and its registers, if it has one.
+    walk_until: Callable[[Sequence[int], bytes, range], tuple[Walk, Sequence[int]]] = lambda *_: (
+        ((), (), False),
+        (),
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +60,12 @@ class FrameWeaver:
     def explain(self, wait: Wait) -> Wait:
         """With the reason, or the waker, that only the runtime can tell."""
         return wait
+
+    def explain_all(
+        self, waits: Sequence[Wait], native_at: Callable[[int], NativeUnwinder]
+    ) -> Sequence[Wait]:
+        """For a runtime that needs a wait's neighbours, or its native frames at that time."""
+        return [self.explain(each) for each in waits]
 
 
 @dataclass(frozen=True, slots=True)

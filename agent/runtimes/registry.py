@@ -12,6 +12,7 @@ from ..model.interpreter import Interpreter, LoadedInterpreter
 from ..model.plan import RuntimeSites
 from ..model.snapshot import Region, Stack
 from .go.runtime import GoRuntime
+from .hotspot.runtime import HotSpotRuntime
 from .interface import Code, FrameWeaver, JitSymbols, NativeUnwinder, Runtime, Walk
 from .language import Language
 from .memory import ProcessMemory
@@ -19,7 +20,7 @@ from .native import NativeRuntime
 from .perf_map import PerfMapRuntime
 
 # Where only one can answer, the earliest does.
-RUNTIMES: tuple[Runtime, ...] = (GoRuntime(), PerfMapRuntime(), NativeRuntime())
+RUNTIMES: tuple[Runtime, ...] = (GoRuntime(), HotSpotRuntime(), PerfMapRuntime(), NativeRuntime())
 STACK_MARKS = tuple(each.stack_mark for each in RUNTIMES if each.stack_mark)
 COROUTINE_SWITCHES = tuple(each.coroutine_switch for each in RUNTIMES if each.coroutine_switch)
 COROUTINE_SWITCH_SYMBOLS = tuple(s for each in RUNTIMES for s in each.coroutine_switch_symbols)

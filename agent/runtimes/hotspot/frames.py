@@ -1,0 +1,79 @@
+"""Names the frames of a walk, where it can be shown that the JVM still has what was running.
+
+The JVM's memory is read after the sample. Meanwhile it may have freed compiled code, or a class,
+and put another in its place. So each sample has a stamp of two counters that only go up.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from ...model.call_events import Frame
+from .code_cache import CodeCache, Scope
+from .methods import Methods
+from .stacks import Generated, Interpreted
+from .structs import UnreadableError
+
+UNKNOWN = Frame("[unknown]")
+_STAMP = struct.Struct("<3Q")  # struct hotspot_stamp in bpf/src/runtimes/hotspot.c
+
+
+class Stamp(NamedTuple):
+    compile_id: int  # the last that had been given out
+    unloads: int
+    operation: int  # the link-time address of the vtable of the VM thread's, or 0
+
+    @classmethod
+    def of(cls, section: bytes) -> Self | None:
+        return cls(*_STAMP.unpack(section)) if len(section) == _STAMP.size else None
+
+
+class JavaFrames:
+    def __init__(self, code: CodeCache, methods: Methods, unloads: Callable[[], int]) -> None:
+        """`unloads` reads that counter, later than all that has been read of methods so far."""
+        self._code, self._methods, self._unloads = code, methods, unloads
+        self._scopes: dict[int, list[Scope]] = {}
+        self._frames: dict[int, Frame] = {}
+
+    def interpreted(self, step: Interpreted, stamp: Stamp | None) -> Frame:
+        if self._has_stayed(step.method, stamp):
+            return self._frame(step.method)
+        # A method whose compilation was asked for before the sample was there by then.
+        compile_id = self._methods.compile_id(step.method) if step.method else None
+        is_old = stamp and compile_id and compile_id <= stamp.compile_id
+        return self._frame(step.method) if is_old else UNKNOWN
+
+    def generated(self, step: Generated, stamp: Stamp | None) -> list[Frame] | None:
+        """Innermost first. None if it is not the code that ran, and tells nothing of callers."""
+        if not (compiled := step.blob.compiled):
+            return [Frame(f"[{step.blob.name or 'stub'}]", internal=True)]
+        if stamp and compiled.compile_id > stamp.compile_id:
+            return None
+        if not stamp and not self._code.is_call_site(step.blob, step.address):
+            return [UNKNOWN]
+        if step.address not in self._scopes:
+            self._scopes[step.address] = self._find_scopes(step, compiled.method)
+        methods = [method for method, _ in self._scopes[step.address]]
+        if not methods or not all(self._has_stayed(each, stamp) for each in methods):
+            return [UNKNOWN]
+        return [self._frame(each) for each in methods]
+
+    def _find_scopes(self, step: Generated, method: int) -> list[Scope]:
+        if step.address <= step.blob.frame_complete:
+            return [(method, 0)]
+        try:
+            scopes = self._code.scopes(step.blob, step.address) or [(method, 0)]
+        except UnreadableError:
+            return []
+        return scopes if scopes[-1][0] == method else []
+
+    def _has_stayed(self, address: int, stamp: Stamp | None) -> bool:
+        if not (method := self._methods.at(address)):
+            return False
+        return method.is_permanent or self._unloads() == (stamp.unloads if stamp else 0)
+
+    def _frame(self, address: int) -> Frame:
+        if address not in self._frames and (method := self._methods.at(address)):
+            frame = Frame(method.name, method.file, method.line_at(0), internal=method.is_internal)
+            self._frames[address] = frame
+        return self._frames.get(address, UNKNOWN)
