@@ -57,7 +57,7 @@ def _run(jobs: ModuleType, request: JobRequest, files: _AgentFiles, fd: int | No
     parameters = list(inspect.signature(job).parameters.values())[len(given) :]
     arguments = (
         msgspec.msgpack.decode(argument, type=parameter.annotation)
-        for argument, parameter in zip(request.arguments, parameters, strict=True)
+        for argument, parameter in zip(request.arguments, parameters, strict=False)
     )
     try:
         return JobResult(msgspec.Raw(msgspec.msgpack.encode(job(*given, *arguments))))
