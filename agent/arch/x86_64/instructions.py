@@ -76,6 +76,11 @@ def decode(elf: ObjectFile, start: int, end: int) -> Iterator[Instruction]:
         start += decoder.position
 
 
+def decode_bytes(code: bytes, start: int) -> Iterator[Instruction]:
+    """As `decode`, for code that is in no file."""
+    return iter(Decoder(64, code, ip=start))
+
+
 def flow(instruction: Instruction) -> Flow:
     special = _FLOW_BY_MNEMONIC.get(instruction.mnemonic)
     return special or _FLOWS.get(instruction.flow_control, Flow.NEXT)

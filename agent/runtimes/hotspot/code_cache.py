@@ -12,10 +12,8 @@ _MAX_HOPS = 1024
 _FREE_SEGMENT = 0xFF
 _MAX_SITES = 1 << 16
 _MAX_INLINED = 64
-_SCOPE_BYTES = 15  # three numbers
+_SCOPE_BYTES = 10  # two numbers
 _MAX_FRAME_WORDS = 1 << 16
-
-Scope = tuple[int, int]  # the address of a Method, and the index of a bytecode in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,25 +78,25 @@ class CodeCache:
         except UnreadableError:
             return b""
 
-    def is_call_site(self, blob: Blob, return_address: int) -> bool:
-        """Whether the compiler noted a call of Java or of the runtime that returns there."""
+    def is_site(self, blob: Blob, address: int) -> bool:
+        """Whether the compiler noted a safepoint there: a poll, or the end of a call."""
         offsets, _ = self._sites_of(blob)
-        at = bisect_left(offsets, return_address - blob.code.start)
-        return offsets[at : at + 1] == [return_address - blob.code.start]
+        at = bisect_left(offsets, address - blob.code.start)
+        return offsets[at : at + 1] == [address - blob.code.start]
 
-    def scopes(self, blob: Blob, address: int) -> list[Scope]:
-        """Innermost first, as of the first site from `address` on. Empty where none is noted."""
+    def scopes(self, blob: Blob, address: int) -> list[int]:
+        """The methods that are running at that site, innermost first. Empty where none is noted."""
         vm, compiled = self._vm, blob.compiled
         offsets, positions = self._sites_of(blob)
         at = bisect_left(offsets, address - blob.code.start)
-        position = positions[at] if at < len(positions) else 0
-        found: list[Scope] = []
+        position = positions[at] if self.is_site(blob, address) else 0
+        found: list[int] = []
         while compiled and position > 0:
             stream = Stream(vm.read(compiled.scopes + position, _SCOPE_BYTES), self._version)
-            position, method, index = stream.unsigned(), stream.unsigned(), stream.unsigned()
+            position, method = stream.unsigned(), stream.unsigned()
             if not method or len(found) == _MAX_INLINED:
                 raise UnreadableError
-            found.append((vm.number(compiled.metadata + 8 * (method - 1)), index - 1))
+            found.append(vm.number(compiled.metadata + 8 * (method - 1)))
         return found
 
     def _sites_of(self, blob: Blob) -> tuple[list[int], list[int]]:

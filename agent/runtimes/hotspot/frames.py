@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from ...model.call_events import Frame
-from .code_cache import CodeCache, Scope
+from .code_cache import CodeCache
 from .methods import Methods
+from .sites import next_site
 from .stacks import Generated, Interpreted
 from .structs import UnreadableError
 
@@ -32,7 +33,7 @@ class JavaFrames:
     def __init__(self, code: CodeCache, methods: Methods, unloads: Callable[[], int]) -> None:
         """`unloads` reads that counter, later than all that has been read of methods so far."""
         self._code, self._methods, self._unloads = code, methods, unloads
-        self._scopes: dict[int, list[Scope]] = {}
+        self._scopes: dict[tuple[int, bool], list[int]] = {}
         self._frames: dict[int, Frame] = {}
 
     def interpreted(self, step: Interpreted, stamp: Stamp | None) -> Frame:
@@ -49,23 +50,26 @@ class JavaFrames:
             return [Frame(f"[{step.blob.name or 'stub'}]", internal=True)]
         if stamp and compiled.compile_id > stamp.compile_id:
             return None
-        if not stamp and not self._code.is_call_site(step.blob, step.address):
+        if not stamp and not (step.is_calling and self._code.is_site(step.blob, step.address)):
             return [UNKNOWN]
-        if step.address not in self._scopes:
-            self._scopes[step.address] = self._find_scopes(step, compiled.method)
-        methods = [method for method, _ in self._scopes[step.address]]
+        if (key := (step.address, step.is_calling)) not in self._scopes:
+            self._scopes[key] = self._find_scopes(step, compiled.method)
+        methods = self._scopes[key]
         if not methods or not all(self._has_stayed(each, stamp) for each in methods):
             return [UNKNOWN]
         return [self._frame(each) for each in methods]
 
-    def _find_scopes(self, step: Generated, method: int) -> list[Scope]:
+    def _find_scopes(self, step: Generated, method: int) -> list[int]:
+        site: int | None = step.address
         if step.address <= step.blob.frame_complete:
-            return [(method, 0)]
+            return [method]
+        if not (step.is_calling and self._code.is_site(step.blob, step.address)):
+            site = next_site(self._code, step.blob, step.address)
         try:
-            scopes = self._code.scopes(step.blob, step.address) or [(method, 0)]
+            scopes = (site and self._code.scopes(step.blob, site)) or [method]
         except UnreadableError:
             return []
-        return scopes if scopes[-1][0] == method else []
+        return scopes if scopes[-1] == method else []
 
     def _has_stayed(self, address: int, stamp: Stamp | None) -> bool:
         if not (method := self._methods.at(address)):
@@ -74,6 +78,6 @@ class JavaFrames:
 
     def _frame(self, address: int) -> Frame:
         if address not in self._frames and (method := self._methods.at(address)):
-            frame = Frame(method.name, method.file, method.line_at(0), internal=method.is_internal)
+            frame = Frame(method.name, method.file, method.line, internal=method.is_internal)
             self._frames[address] = frame
         return self._frames.get(address, UNKNOWN)

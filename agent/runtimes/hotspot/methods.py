@@ -1,16 +1,14 @@
-"""From the address of a `Method` to its class, name, file and lines."""
+"""From the address of a `Method` to its class, name, file and line."""
 
 import re
-from bisect import bisect_right
 from dataclasses import dataclass
-from operator import itemgetter
 
 from ....exporters.text import printable
-from .streams import Stream, line_table
+from .streams import Stream, first_line
 from .structs import UnreadableError, Vm
 
 _MAX_NAME = 512
-_MAX_LINE_BYTES = 1 << 14
+_FIRST_LINE_BYTES = 11
 _HAS_LINES = 1
 _ACC_NATIVE = 0x100
 _BUILT_IN_LOADERS = 3  # boot, platform and application, which are made first and never go
@@ -24,7 +22,7 @@ _JDK = re.compile(r"(?:java|jdk|sun|com\.sun|javax\.(?:crypto|net|security|manag
 class Method:
     name: str  # shop.Cart.total
     file: str  # shop/Cart.java
-    lines: list[tuple[int, int]]
+    line: int  # of its first statement; 0 if the class has no lines
     bytecodes: range  # their addresses
     cache: int  # its class's ConstantPoolCache, which each of its interpreted frames points to
     is_native: bool
@@ -33,10 +31,6 @@ class Method:
     @property
     def is_internal(self) -> bool:
         return bool(_JDK.match(self.name)) or "$$Lambda." in self.name
-
-    def line_at(self, index: int) -> int:
-        after = bisect_right(self.lines, max(index, 0), key=itemgetter(0))
-        return max(self.lines[after - 1][1], 0) if after else 0
 
 
 class Methods:
@@ -80,7 +74,7 @@ class Methods:
         return Method(
             f"{class_name.replace('/', '.')}.{name}",
             source and class_name[: class_name.rfind("/") + 1] + source,
-            self._lines(constant, bytecodes.stop),
+            self._line(constant, bytecodes.stop),
             bytecodes,
             vm.field(pool, "ConstantPool::_cache"),
             bool(vm.field(address, "Method::_access_flags", 2) & _ACC_NATIVE),
@@ -98,17 +92,12 @@ class Methods:
         length = min(vm.field(address, "Symbol::_length", 2), _MAX_NAME)
         return printable(vm.read(address + vm.offset("Symbol::_body"), length), _MAX_NAME)
 
-    def _lines(self, constant: int, start: int) -> list[tuple[int, int]]:
+    def _line(self, constant: int, start: int) -> int:
         vm = self._vm
         flags = vm.offset("ConstMethod::_flags", "ConstMethod::_flags._flags")
         if not vm.number(constant + flags, 1) & _HAS_LINES:
-            return []
-        end = constant + 8 * vm.field(constant, "ConstMethod::_constMethod_size", 4)
-        try:
-            data = vm.read(start, min(end - start, _MAX_LINE_BYTES))
-            return line_table(Stream(data, self._version))
-        except UnreadableError:
-            return []
+            return 0
+        return first_line(Stream(vm.read(start, _FIRST_LINE_BYTES), self._version))
 
     def _is_permanent(self, loader: int) -> bool:
         if loader not in self._permanent:

@@ -20,12 +20,12 @@ _MAX_STUB_BYTES = 1024  # the frame of a stub that states no size
 
 class Interpreted(NamedTuple):
     method: int  # 0 when the frame does not match what lies at its method's address
-    bytecode: int  # its index
 
 
 class Generated(NamedTuple):
     blob: Blob
-    address: int  # of the call's end, or just after the start of the instruction that was running
+    address: int  # of a call's end, or of the instruction that was running
+    is_calling: bool
 
 
 Step = int | Interpreted | Generated  # a number is a native address
@@ -118,7 +118,7 @@ class StackWalk:
                 address = self._word(place.sp + compiled.original_pc_offset)
             if not self._follows_call(blob, address):
                 raise UnreadableError
-            self._found.add(Generated(blob, address), place.sp)
+            self._found.add(Generated(blob, address, True), place.sp)
         progress = Progress.WHOLE if blob.frame_size else Progress.LINKED
         return self._caller(place, blob, progress)
 
@@ -128,7 +128,7 @@ class StackWalk:
             return self._interrupted_interpreter(place)
         if not (blob := self._code.blob_at(place.ip)):
             raise UnreadableError
-        self._found.add(Generated(blob, place.ip + 1), place.sp)
+        self._found.add(Generated(blob, place.ip, False), place.sp)
         for progress in self._likely_progress(place, blob):
             try:
                 caller = self._caller(place, blob, progress)
@@ -169,9 +169,8 @@ class StackWalk:
         frame = self._interpreted(place.fp)
         if not (method := self._methods.at(frame.method)):
             raise UnreadableError
-        if r13 in method.bytecodes:
-            frame = Interpreted(frame.method, r13 - method.bytecodes.start)
-        elif not method.is_native and any(
+        is_running = method.is_native or r13 in method.bytecodes
+        if not is_running and any(
             ip not in self._code.interpreter and self._is_return_address(ip)
             for ip in (r13, self._word(place.sp))
         ):
@@ -183,13 +182,10 @@ class StackWalk:
         address = self._word(fp + cpu.METHOD)
         cache, bytecode = self._word(fp + cpu.CACHE), self._word(fp + cpu.BYTECODE)
         method = self._methods.at(address)
-        if not method or method.cache != cache:
-            return Interpreted(0, 0)
-        if method.is_native:
-            return Interpreted(address, 0)
-        if bytecode not in method.bytecodes:
-            return Interpreted(0, 0)
-        return Interpreted(address, bytecode - method.bytecodes.start)
+        is_its = (
+            method and method.cache == cache and (method.is_native or bytecode in method.bytecodes)
+        )
+        return Interpreted(address if is_its else 0)
 
     def _sender(self, fp: int) -> _Place:
         """An interpreted method's locals extend its caller's frame, so it notes the old end."""
@@ -200,7 +196,10 @@ class StackWalk:
 
     def _caller(self, place: _Place, blob: Blob, progress: Progress) -> _Place:
         if progress is Progress.LINKED:
-            return self._linked(place.fp)
+            caller = self._linked(place.fp)
+            if caller.ip == cpu.BARRIER_COOKIE:
+                return _Place(self._word(caller.sp), caller.sp + WORD, caller.fp)
+            return caller
         if progress is Progress.PUSHED:
             return self._linked(place.sp)
         size = WORD if progress is Progress.RETURN_ADDRESS else blob.frame_size
@@ -219,7 +218,7 @@ class StackWalk:
 
     def _follows_call(self, blob: Blob, address: int) -> bool:
         """The compilers note no site for a call that cannot reach a safepoint."""
-        return self._code.is_call_site(blob, address) or (
+        return self._code.is_site(blob, address) or (
             address in blob.code
             and cpu.ends_with_call(self._code.code(address - cpu.CALL_BYTES, address))
         )

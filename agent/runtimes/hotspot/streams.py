@@ -3,6 +3,7 @@
 from .structs import UnreadableError
 
 _LONGEST = 5
+_LONG_STEP = 0xFF
 _HIGH_BYTES = 64  # the values of a byte that say that another follows
 _SKIPS_ZERO_FROM = 20  # the version from which no number has a zero byte
 
@@ -31,13 +32,10 @@ class Stream:
         return value >> 1 ^ -(value & 1)
 
 
-def line_table(stream: Stream) -> list[tuple[int, int]]:
-    """The index of the bytecode at which each line starts, and the line, in order of index."""
-    table, index, line = [], 0, 0
-    while step := stream.byte():
-        if step == 0xFF:
-            index, line = index + stream.signed(), line + stream.signed()
-        else:
-            index, line = index + (step >> 3), line + (step & 7)
-        table.append((index, line))
-    return sorted(table)
+def first_line(table: Stream) -> int:
+    """A table's entries are steps in bytecodes and in lines, in one byte if they are small."""
+    step = table.byte()
+    if step != _LONG_STEP:
+        return step & 7
+    table.signed()
+    return max(table.signed(), 0)

@@ -11,6 +11,8 @@ RAX, R13 = 0, 13
 SENDER_SP, METHOD, CACHE, BYTECODE = -8, -24, -48, -64
 # Where the stub that calls Java from C++ keeps its caller's registers, by DWARF number.
 CALL_STUB_SAVES = {3: -56, 12: -64, 13: -72, 14: -80, 15: -88}
+# The stub that checks a compiled method on entry pushes this below its return address.
+BARRIER_COOKIE = 2**64 - 1
 
 PROLOGUE_BYTES = 96
 LOOK_AHEAD = 8
