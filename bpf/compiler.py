@@ -24,6 +24,7 @@ _SOURCES = (
     *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
     *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go"),
     "runtimes/hotspot",
+    *("hooked_calls", "polls_x86_64", "stalls"),
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _MAP = re.compile(r"^BPF_(?:TABLE\((?:[^,]+, ){3}|\w+\()(\w+)", re.MULTILINE)

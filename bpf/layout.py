@@ -98,6 +98,12 @@ class ThreadContext(Structure):
     )
 
 
+class Polling(IntFlag):
+    EPOLL = 1
+    POLL = 2
+    SHARED = 4
+
+
 class TlsAccess(IntEnum):
     LOCAL_EXEC = 0
     INITIAL_EXEC = 1

@@ -9,6 +9,7 @@ from typing import Self
 from . import layout
 from .attachments import Attachments
 from .compiler import compile_programs
+from .hooked_calls import HookedCalls
 from .interpreters import Interpreters
 from .lengths import Lengths
 from .loading import UPROBE_LINK, ProgramType, load, relocated
@@ -20,7 +21,7 @@ from .thread_contexts import ThreadContexts
 from .triggers import Triggers
 from .uprobes import has_links
 
-_PER_TRIGGER = ("on_entry", "on_exit", "on_tail_call", "on_return")
+_PER_TRIGGER = ("on_entry", "on_exit", "on_tail_call", "on_return", "on_poll", "on_poll_return")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class Programs:
         self.strands = Strands(maps)
         self.interpreters = Interpreters(maps, self.load)
         self.thread_contexts = ThreadContexts(maps)
+        self.hooked_calls = HookedCalls(maps, cpus)
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
 

@@ -6,6 +6,7 @@ RUNNABLE = "[runnable]"
 UNTRACED = "[untraced]"
 DECODE_ERROR = "[decode error]"
 OTHER = "[other]"
+TURN = "event loop turn"  # a root
 QUEUED = "[queued]"
 OTHER_WORK = "[other work]"
 

@@ -78,7 +78,8 @@ def _call_attributes(call: Call, mode: Mode, callgraph: CallgraphMode) -> Attrib
         attributes[names.THREAD_NAME] = printable(call.thread.name)
     if call.trigger:
         attributes[names.TRIGGER] = printable(call.trigger)
-    if call.trigger and (call.function_address or not call.request):
+    is_function = call.function_address or not (call.request or call.function == names.TURN)
+    if call.trigger and is_function:
         attributes[names.CODE_FUNCTION] = printable(call.function)
     if call.threshold is not None:
         attributes[names.THRESHOLD] = call.threshold

@@ -68,6 +68,11 @@ class Attachment:
         tail_calls = any(start.placement.tail_calls for start in self.starts)
         return self.overdue or (self.ends_at_return and tail_calls and not self.on_coroutines)
 
+    def blind_spot(self) -> str:
+        if not self._hooks or not self.since:
+            return ""
+        return self._hooks.blind_spot(self._services.programs, self.pid, self.since)
+
     def use(self, hooks: Hooks) -> None:
         """Like the other changes, it reaches the probes with `apply`."""
         self._hooks = hooks
@@ -113,7 +118,7 @@ class Attachment:
             self._activate()  # before the probes at the returns go
         try:
             probes = list(self._hooks.probes(self._options()))
-            tracepoints = self._hooks.tracepoints
+            tracepoints = [each.of(self.definition.index) for each in self._hooks.tracepoints]
             if len(probes) > MAX_PROBES:
                 raise InputError(
                     f"{self.trigger.spec.text} needs {len(probes)} probes",

@@ -54,7 +54,7 @@ class Overhead:
         kernel = self._services.programs.attachments
         own = kernel.hits(watch.pid, attachment.definition.index)
         shared = self._costs.of(kernel.runtime_hits(watch.pid))
-        cost = self._costs.of(own) + shared
+        cost = self._costs.of(own) + shared + self._services.tracepoints.cost_to_node(attachment)
         now = _Reading(time.monotonic_ns(), cost, own.calls, own.slow_calls)
         before = self._readings.get(attachment)
         if not before or before.time < attachment.since:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
+from .blind_spots import BlindSpots
 from .coroutines import AbandonedCoroutines
 from .lifetimes import Lifetimes
 from .overhead import Overhead
@@ -37,11 +38,13 @@ class Review:
     async def run(self) -> None:
         """Until cancelled."""
         watches = self._lifetimes.watches
+        blind_spots = BlindSpots()
         while True:
             self._heartbeat = time.monotonic()
             self._metrics.set(catalogue.RING_BYTES, self._ring_bytes())
             for watch in self._overhead.review(watches):
                 self._lifetimes.reconcile(watch)
             self._abandoned.sweep()
+            blind_spots.review(watches.values())
             seconds = sum(len(each.attachments) for each in watches.values()) / _REVIEWED_A_SECOND
             await asyncio.sleep(min(max(_SHORTEST_PAUSE, seconds), _LONGEST_PAUSE))

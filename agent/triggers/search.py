@@ -10,7 +10,7 @@ from ..binaries.file_threads import MountHangingError
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..errors import InputError, TailsnapError
 from ..model.entry_point import KnownServer
-from ..model.plan import Placement, Plan
+from ..model.plan import Placement, Plan, RuntimeSites
 from ..targets.mapped_file import MappedFile
 from .image import Image
 from .planner import Planner
@@ -73,6 +73,12 @@ class Search:
             else:
                 return (file, server) if server.hooks else None
         return None
+
+    async def program_sites(self) -> RuntimeSites:
+        """What the runtimes know of the process's executable."""
+        for file in list(self._image.loaded)[:1]:
+            return await self._planner.runtime(self._image.files, file)
+        return RuntimeSites()
 
     async def _candidates(self, spec: TriggerSpec) -> Iterable[MappedFile]:
         if not spec.library:

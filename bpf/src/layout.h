@@ -272,6 +272,9 @@ struct arguments {
 	u8 values[MAX_ARGUMENTS][ARGUMENT_BYTES];
 };
 
+/* What has been seen of a process's polls. */
+enum polling { POLLING_EPOLL = 1, POLLING_POLL = 2, POLLING_SHARED = 4 };
+
 enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_EVENT, LOST_UNCONFIRMED, LOSSES };
 
 /* Each load of a program gets its own constant, and the verifier drops what that rules out. */

@@ -1,91 +1,70 @@
-"""Nothing outside Tailsnap holds it up: not a full pipe, not a read that never ends."""
+"""auto:stall, against programs that time their own turns."""
 
-import fcntl
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
-from support.daemon import THRESHOLD, Agent, Puppet, until
-from support.live import Attached
-from support.otlp import read_traces
-from support.programs import TAILSNAP
+from support.live import Attached, started
+from support.programs import MS, TAILSNAP, build
+from support.receivers import eventually
+from tailsnap.agent.targets.program_age import program_age
+
+OPTIONS = ("--trigger", "auto:stall", "--slower-than", "100ms")
+IDLE = 0.2  # seconds, and so longer than the threshold
+NESTED = ("wait_for_a_socket", "run_an_inner_loop")
 
 
-@pytest.fixture
-def agent(tmp_path):
-    with Agent(tmp_path) as agent:
-        yield agent
+@pytest.fixture(scope="module")
+def program():
+    return build("event_loop.c")
 
 
-@pytest.fixture
-def full_pipe():
-    reading, writing = os.pipe()
-    os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
-    yield writing
-    os.close(reading)
-    os.close(writing)
+def explains(trace, command, start, end):
+    """A turn also holds the program's few instructions outside its own clock readings."""
+    covers = trace.start - MS <= int(start) and int(end) <= trace.end + MS
+    return covers and trace.time_in(command) > 50 * MS
 
 
-@pytest.mark.parametrize("command", ["agent", "attach", "run"])
-def test_a_stalled_log_stops_neither_capture_nor_sigterm(agent, full_pipe, command):
-    options = "--trigger", "handle", "--slower-than", THRESHOLD, "-o", agent.output
-    if command == "run":
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        tailsnap = agent.spawn(TAILSNAP, "run", *options, agent.program, stderr=full_pipe, **pipes)
-        puppet = Puppet(tailsnap)
-    else:
-        puppet = agent.puppet()
-        agent.configure()
-        attach = "--pid", str(puppet.pid), "--quiet", *options
-        arguments = attach if command == "attach" else ("--config", agent.config)
-        tailsnap = agent.spawn(TAILSNAP, command, *arguments, stderr=full_pipe)
-
-    def is_traced():
-        puppet.slow()
-        return agent.output.exists() and agent.output.read_text().endswith("\n")
-
-    until(is_traced)
-    assert os.get_blocking(full_pipe)
-    tailsnap.terminate()
-    assert tailsnap.wait(60) == (-signal.SIGTERM if command == "run" else 0)
-    assert read_traces(agent.output)[0].name == "handle"
-
-
-def test_a_configuration_file_that_hangs_stops_neither_capture_nor_sigterm(agent):
-    puppet = agent.puppet()
-    agent.start()
-    agent.await_probe(puppet)
-    os.mkfifo(pipe := agent.directory / "pipe")
-    agent.callback(os.close, os.open(pipe, os.O_RDWR))  # a writer that never writes
-    pipe.replace(agent.config)
-    agent.process.send_signal(signal.SIGHUP)
-    puppet.slow()
-    assert len(agent.traces(1)) == 1
-    until(lambda: agent.logged("has taken over 5 s"))
-    assert agent.metric("config_valid") == 0
-    agent.stop()
+@pytest.mark.core
+def test_long_turns_are_explained_and_idle_or_parked_threads_are_not_reported(program):
+    with (
+        started(program, "epoll") as epoll,
+        started(program, "poll") as poll,
+        started(program, "shared") as shared,
+        Attached([epoll.pid, poll.pid, shared.pid], *OPTIONS) as tailsnap,
+    ):
+        stalls = [(epoll.pid, epoll.ask(command)) for command in ("spin", *NESTED)]
+        stalls.append((poll.pid, poll.ask("spin")))
+        idle_from = time.time_ns() + 50 * MS
+        epoll.ask("leave")
+        os.kill(poll.pid, signal.SIGSTOP)  # its poll goes on as restart_syscall
+        os.kill(poll.pid, signal.SIGCONT)
+        for _ in range(5):
+            shared.ask("nothing")
+            time.sleep(IDLE)
+        stalls.append((poll.pid, poll.ask("spin")))
+        tailsnap.until(lambda: f"in {shared.pid}: some of its threads take turns" in tailsnap.log())
+        assert tailsnap.metric("trigger_overhead_ratio") > 0
+        traces = tailsnap.stop()
+    for pid, truth in stalls:
+        [trace] = [t for t in traces if t.resource["process.pid"] == pid and explains(t, *truth)]
+        assert (trace.name, "code.function.name" in trace.attributes) == ("event loop turn", False)
+        traces.remove(trace)
+    # On a loaded machine any turn may be slow for want of a CPU, but none of these blocks.
+    assert not [t for t in traces if t.end > idle_from and t.time_in("[blocked]") > 100 * MS]
 
 
-@pytest.mark.parametrize("limit", [6, 30, 64])
-def test_a_low_limit_on_descriptors_is_named(agent, limit):
-    command = ["prlimit", f"--nofile={limit}", TAILSNAP, "run", "--trigger", "handle"]
-    result = subprocess.run([*command, agent.program], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert f"the limit on open files is {limit}" in result.stderr
-    assert "ulimit -n" in result.stderr
+def refusal(process):
+    eventually(lambda: program_age(process.pid) > 1.1, 30)
+    command = [TAILSNAP, "attach", "--pid", str(process.pid), "--duration", "1s", *OPTIONS]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode
+    return " ".join((done.stdout + done.stderr).split())
 
 
-def test_attach_fails_when_an_output_loses_a_trace(agent):
-    puppet = agent.puppet()
-    (full := agent.directory / "full.jsonl").symlink_to("/dev/full")
-    with Attached(
-        puppet.pid, "--trigger", "handle", "--slower-than", THRESHOLD, "-o", full
-    ) as tool:
-        puppet.slow()
-        tool.until(lambda: tool.metric("captures_total", outcome="export_failed"))
-        assert "tailsnap_dropped_log_lines_total" in {each.name for each in tool.metrics()}
-        tool.process.terminate()
-        assert tool.process.wait(60) == 1
-        assert "not every trace" in tool.log()
+def test_a_program_that_never_polls_is_refused_with_the_reason(program):
+    with started(program, "read") as process:
+        assert "it has no epoll descriptor" in refusal(process)

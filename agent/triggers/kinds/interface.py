@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from ....bpf.programs import Programs
 from ...config.settings import Trigger
 from ...config.threshold import percentile_name
 from ...config.trigger_spec import TriggerSpec
@@ -44,6 +45,10 @@ class Hooks(ABC):
     def within(self, stays: Callable[[MappedFile], bool]) -> Self:
         """What is left when the other files are gone."""
         return replace(self, starts=tuple(each for each in self.starts if stays(each.file)))
+
+    def blind_spot(self, programs: Programs, pid: int, since: int) -> str:
+        """What it has turned out not to time, for the user. Asked about once a second."""
+        return ""
 
     def describe(self, path_of: Callable[[MappedFile], str]) -> str:
         """What was chosen, for the user."""
