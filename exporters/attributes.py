@@ -54,6 +54,7 @@ INTERNAL = "tailsnap.internal"  # true, or absent
 DURATION = "tailsnap.duration_ns"
 ESTIMATED = "tailsnap.estimated"
 FOLDED = "tailsnap.folded"
+INFERRED = "tailsnap.inferred"  # a rule of thumb tied it to this request
 CALLS = "tailsnap.calls"
 SAMPLES = "tailsnap.samples"
 EVENT_PREFIX = "tailsnap.event."  # and then a counter's name

@@ -78,7 +78,7 @@ def pack(trace: Trace) -> bytes:
         return encode(trace)
     except (UnicodeError, OverflowError):
         # Cleaning is slow, and is otherwise left to the outputs' threads.
-        return encode(_clean(trace))
+        return encode(clean_trace(trace))
 
 
 def unpack(payload: bytes) -> Envelope:
@@ -99,14 +99,14 @@ def unpack(payload: bytes) -> Envelope:
     for index, span in enumerate(envelope.trace.spans):
         if not (min(0, index - 1) <= span.parent < index and 0 <= span.start <= span.end):
             raise ValueError(f"not a trace: span {index} has a bad parent or bad times")
-    return replace(envelope, trace=_clean(envelope.trace))
+    return replace(envelope, trace=clean_trace(envelope.trace))
 
 
 def _size(attributes: Attributes) -> int:
     return len(msgspec.msgpack.encode(attributes)) + _ATTRIBUTE_BYTES * len(attributes)
 
 
-def _clean(trace: Trace) -> Trace:
+def clean_trace(trace: Trace) -> Trace:
     spans = tuple(
         Span(printable(s.name), s.start, s.end, s.parent, clean_attributes(s.attributes))
         for s in paced(trace.spans)
@@ -129,7 +129,7 @@ def _clean_value(key: str, value: str | bool | int | float) -> str | bool | int 
     if not isinstance(value, str):
         # OTLP's integers are signed; the digits are truer than a number that has wrapped.
         return str(value) if type(value) is int and value not in _INT64 else value
-    if key != names.CODE_STACKTRACE:
+    if key not in (names.CODE_STACKTRACE, names.WAIT_WAKER_STACK):
         return printable(value, MAX_VALUE)
     lines = value.split("\n")
     if len(lines) > MAX_STACK_LINES:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from . import attributes as names
 from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
@@ -19,11 +19,15 @@ from .lane import PATIENCE, Lane
 from .metrics import Metrics
 from .model import Trace
 from .otlp.endpoints import resolve_endpoints
+from .report.groups import CauseTally
 from .resource import Resources
 from .settings import ExportSettings
 from .trace_context import parse_traceparent
-from .trace_file import TraceFile, encoder_for
+from .trace_file import TraceFile, encoder_for, is_page
 from .trouble import Trouble
+
+if TYPE_CHECKING:
+    from .page.file import PageFile
 
 __all__ = ["ExportSettings", "Outputs", "check_settings"]
 
@@ -35,7 +39,13 @@ FLUSH_LIMIT = 15.0  # with the last metrics, well within the 30 s that Kubernete
 def check_settings(settings: ExportSettings) -> None:
     """Raises SettingsError for what is plainly wrong, without touching any output."""
     for path in settings.outputs:
-        encoder_for(path)
+        if not is_page(path):
+            encoder_for(path)
+        elif settings.daemon:
+            raise SettingsError(
+                f"the agent cannot write the page {path}, as a page is written once, at the end",
+                "Write a .jsonl, and make a page of it: tailsnap report FILE.jsonl -o FILE.html",
+            )
     traces, _ = resolve_endpoints(settings.otlp_endpoint, settings.otlp_protocol)
     if settings.spool_directory and not traces:
         raise SettingsError(
@@ -47,8 +57,11 @@ def check_settings(settings: ExportSettings) -> None:
 class Outputs:
     """Each output has a queue and a thread, so that none can hold up another, or the caller."""
 
-    def __init__(self, settings: ExportSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: ExportSettings, metrics: Metrics, tally: CauseTally | None = None
+    ) -> None:
         self._settings = settings
+        self._tally = tally
         self._metrics = metrics
         self._deliveries = Deliveries(metrics)
         self._entrances: list[Lane] = []
@@ -106,6 +119,8 @@ class Outputs:
         It may run on any thread, this one included, and as late as the end of an outage.
         """
         self._check_traceparent(trace.traceparent)
+        if self._tally:
+            self._tally.add(trace)
         reporters = self._deliveries.open(max(1, len(self._entrances)), done)
         if not self._entrances:
             reporters[0](DELIVERED)
@@ -141,7 +156,13 @@ class Outputs:
 
     def _open_file(self, path: Path, opened: set[tuple[int, int]]) -> None:
         trouble = Trouble(self._metrics, "file", str(path), "disk_full", "write_failed")
-        file = self._stack.enter_context(TraceFile(path, self._settings.daemon, trouble))
+        file: TraceFile | PageFile
+        if is_page(path):
+            from .page import file as page
+
+            file = self._stack.enter_context(page.PageFile(path, keep_partial=True))
+        else:
+            file = self._stack.enter_context(TraceFile(path, self._settings.daemon, trouble))
         if file.identity in opened:
             raise SettingsError(f"the output {path} is given twice", "Name each file once.")
         opened.add(file.identity)

@@ -29,8 +29,29 @@ def encoder_for(path: Path) -> Encoder:
         return PerfettoEncoder().encode
     raise SettingsError(
         f"cannot tell the format of the output {path} from its name",
-        "End it in .jsonl for OTLP/JSON, or in .perfetto or .pftrace for Perfetto.",
+        "End it in .jsonl for OTLP/JSON, .perfetto or .pftrace for Perfetto, or .html for a page.",
     )
+
+
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
+
+
+def open_output(path: Path) -> int:
+    try:
+        return _open(path)
+    except OSError as error:
+        raise SettingsError(
+            f"cannot write to {path}: {error.strerror}",
+            "Start the pipe's reader first."
+            if error.errno == errno.ENXIO
+            else "Choose a file in a directory that exists and that you may write to.",
+        ) from None
+
+
+def _open(path: Path) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+    return os.open(path, flags, 0o666)
 
 
 def write_failure(error: OSError) -> str:
@@ -61,15 +82,7 @@ class TraceFile:
 
     def __enter__(self) -> Self:
         self._created = not os.path.lexists(self._path)
-        try:
-            self._fd = self._open()
-        except OSError as error:
-            raise SettingsError(
-                f"cannot write to {self._path}: {error.strerror}",
-                "Start the pipe's reader first."
-                if error.errno == errno.ENXIO
-                else "Choose a file in a directory that exists and that you may write to.",
-            ) from None
+        self._fd = open_output(self._path)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
@@ -101,17 +114,13 @@ class TraceFile:
             self._trouble.over()
             job.finish(DELIVERED)
 
-    def _open(self) -> int:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-        return os.open(self._path, flags, 0o666)
-
     def _follow_rotation(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             status = self._path.stat()
             if (status.st_dev, status.st_ino) == self.identity:
                 return
         if self._append:
-            fd = self._open()
+            fd = _open(self._path)
             os.dup2(fd, self._fd, inheritable=False)
             os.close(fd)
 

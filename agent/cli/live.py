@@ -8,6 +8,8 @@ from contextlib import ExitStack, asynccontextmanager
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ...exporters.outputs import Outputs
+from ...exporters.report.groups import CauseTally
+from ...exporters.terminal.causes import top_causes
 from ..capture.tracking.steps import Loss
 from ..descriptors import DescriptorWatch
 from ..errors import TailsnapError
@@ -66,8 +68,9 @@ async def _watch_descriptors() -> None:
 async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
     metrics = Metrics()
     publish_dropped_lines(metrics)
+    tally = CauseTally()
     with ExitStack() as stack:
-        outputs = stack.enter_context(Outputs(options.export, metrics))
+        outputs = stack.enter_context(Outputs(options.export, metrics, tally))
         async with Tracer(
             options.capture,
             outputs,
@@ -108,6 +111,10 @@ async def tracing(options: TraceOptions) -> AsyncIterator[Session]:
     for reason, what in _OUTSIDE_THE_LEDGER.items():
         if count := int(metrics.value(catalogue.LOST_RECORDS, reason=reason)):
             log.info("%s: %s", what, f"{count:,}")
+    timed = {trigger.name for trigger in options.triggers if kind_of(trigger).is_timed}
+    for group in tally.groups():
+        if group.trigger in timed:
+            log.info("%s", top_causes(group))
 
 
 def _summarise(name: str, metrics: Metrics, *, timed: bool) -> None:

@@ -15,7 +15,18 @@ from ..descriptors import TO_START, require_descriptors, shortage_behind
 from ..errors import TailsnapError
 from .magic_trace import translate_arguments
 
-COMMANDS = ("demo", "probe", "symbols", "run", "attach", "agent", "check", "decode")
+COMMANDS = (
+    "demo",
+    "probe",
+    "symbols",
+    "run",
+    "attach",
+    "agent",
+    "check",
+    "decode",
+    "view",
+    "report",
+)
 
 
 class _Commands(click.Group):

@@ -49,7 +49,7 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
     if pt.supported and not settings.sampling:
         setup, warnings = pt_setup(node.pmus["intel_pt"], settings.timer_resolution)
     else:
-        warnings = _sampling_warnings(settings, pt)
+        warnings = _sampling_warnings(settings, pt, "intel_pt" in node.pmus)
     callgraph = _callgraph(settings.callgraph_mode, lbr, setup is not None, warnings)
 
     supported = {"intel_pt": pt.supported, "lbr": lbr.supported}
@@ -79,10 +79,12 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
     )
 
 
-def _sampling_warnings(settings: CaptureSettings, pt: Support) -> list[str]:
+def _sampling_warnings(settings: CaptureSettings, pt: Support, has_pmu: bool) -> list[str]:
     warnings = []
     if not settings.sampling:
-        warnings.append(f"sampling stacks instead of using Intel PT: {pt.reason}")
+        # Most nodes have none. Why matters only where one is there and does not work.
+        why = f": {pt.reason}" if has_pmu else " here"
+        warnings.append(f"sampling stacks; no Intel PT{why}")
     if settings.snapshot_size is not None:
         warnings.append("--snapshot-size is ignored in sampling mode")
     if settings.timer_resolution.pt_terms:

@@ -1,6 +1,6 @@
 """Reduces a trace to the few rows that a person can take in at a glance."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .. import attributes as names
@@ -8,13 +8,21 @@ from ..model import Span, Trace
 from ..pacing import paced
 
 MAX_ROWS = 40  # functions; the rows that sum up the rest come on top
-MAX_DEPTH = 100  # the drawing recurses
+MAX_DEPTH = 100  # pruning recurses
 _MIN_ROWS = 12  # the longest are shown however small, or a flat profile would show nothing
-_SMALLEST_SHARE = 0.01
+SMALLEST_SHARE = 0.01
 _NOTABLE_EVENTS = 0.1  # this share of a counter earns a row, however short
-_PASSES_ON = 0.97  # a function that spends this much in one callee adds little to the story
+PASSES_ON = 0.97  # a function that spends this much in one callee adds little to the story
 _LONGEST_CHAIN = 32
 _HEAD, _TAIL = 6, 14  # the function that explains a wait can be ten frames above it
+_STATES = (
+    names.BLOCKED,
+    names.RUNNABLE,
+    names.QUEUED,
+    names.OTHER_WORK,
+    names.UNTRACED,
+    names.DECODE_ERROR,
+)
 
 
 @dataclass(slots=True)
@@ -27,6 +35,15 @@ class Row:
     children: list["Row"] = field(default_factory=list)
     smaller: int = 0  # stands for this many siblings
     skipped: int = 0  # stands for this many frames, each inside the last
+    callees: list["Row"] = field(default_factory=list)  # share its row, as they share its time
+    places: int = 0  # sums the scraps of a state from this many places
+
+    @property
+    def frames(self) -> list["Row"]:
+        return [self, *self.callees]
+
+    def first(self, attribute: str) -> object:
+        return self.spans[0].attributes.get(attribute)
 
     @property
     def own_time(self) -> int:
@@ -42,7 +59,15 @@ class Row:
 
     @property
     def is_state(self) -> bool:
-        return self.name in (names.BLOCKED, names.RUNNABLE, names.UNTRACED, names.DECODE_ERROR)
+        return self.name in _STATES
+
+    @property
+    def is_function(self) -> bool:
+        return not (self.is_state or self.smaller or self.skipped or self.name == names.OTHER)
+
+    @property
+    def is_internal(self) -> bool:
+        return self.is_function and bool(self.first(names.INTERNAL))
 
     def events(self) -> list[str]:
         """The attributes that hold counters."""
@@ -62,14 +87,11 @@ class Row:
             pending += reversed(row.children)
 
 
-def summarize(trace: Trace, all_frames: bool = False) -> Row:
-    root = _merge(trace)
-    if all_frames and max_depth(root) <= MAX_DEPTH:
-        return root
+def prune(root: Row) -> Row:
     durations = sorted((row.duration for row in root.walk()), reverse=True)
     if len(durations) <= _MIN_ROWS + 1:
         return root
-    least = max(1, min(int(root.duration * _SMALLEST_SHARE), durations[_MIN_ROWS]))
+    least = max(1, min(int(root.duration * SMALLEST_SHARE), durations[_MIN_ROWS]))
     events = {key: root.total(key) * _NOTABLE_EVENTS for key in root.events() if root.total(key)}
 
     def matters(row: Row) -> bool:
@@ -84,20 +106,13 @@ def summarize(trace: Trace, all_frames: bool = False) -> Row:
         least += least // 4 + 1
 
 
-def max_depth(root: Row) -> int:
-    depth, level = 0, root.children
-    while level:
-        depth, level = depth + 1, [child for row in level for child in row.children]
-    return depth
-
-
-def _merge(trace: Trace) -> Row:
+def rows_of(trace: Trace) -> Row:
     """A loop gives many short spans of one function, and what matters is their sum."""
     rows: list[Row] = []
-    merged: dict[tuple[int, str, object], Row] = {}
+    merged: dict[tuple[int, object], Row] = {}
     for span in paced(trace.spans):
         parent = rows[span.parent] if rows else None
-        key = id(parent), span.name, span.attributes.get(names.WAIT_SYSCALL)
+        key = id(parent), _identity(span)
         if key not in merged:
             merged[key] = Row(span.name)
             if parent:
@@ -106,6 +121,22 @@ def _merge(trace: Trace) -> Row:
         rows[-1].spans.append(span)
         rows[-1].duration += span.end - span.start
     return rows[0]
+
+
+def merge(siblings: Iterable[Row]) -> list[Row]:
+    """Adds each row to the first one of the same function."""
+    merged: dict[object, Row] = {}
+    for row in siblings:
+        if (first := merged.setdefault(_identity(row.spans[0]), row)) is not row:
+            first.spans += row.spans
+            first.duration += row.duration
+            first.children += row.children
+    return list(merged.values())
+
+
+def _identity(span: Span) -> object:
+    attributes = span.attributes
+    return span.name, attributes.get(names.WAIT_SYSCALL), attributes.get(names.WAIT_REASON)
 
 
 def _prune(row: Row, least: int, matters: Callable[[Row], bool], depth: int) -> Row:
@@ -134,14 +165,14 @@ def _prune(row: Row, least: int, matters: Callable[[Row], bool], depth: int) -> 
 def _chain(row: Row, matters: Callable[[Row], bool]) -> Iterator[Row]:
     """The frames below `row` that each take over nearly all of their caller's time."""
     while len(children := list(filter(matters, row.children))) == 1:
-        if children[0].duration < row.duration * _PASSES_ON:
+        if children[0].duration < row.duration * PASSES_ON:
             return
         row = children[0]
         yield row
 
 
 def _alone(row: Row) -> Row:
-    return Row(row.name, row.spans, row.duration)
+    return Row(row.name, row.spans, row.duration, places=row.places)
 
 
 def _stand_in(rows: list[Row]) -> Row:

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 
 PIPE_WIDTH = 100
 _NARROWEST = 32
-_DRAWING = "█░▒▓·├└│─↳…µ"
-_TO_ASCII = str.maketrans(dict(zip(_DRAWING, [*"#-+=.|`|->", "...", "u"], strict=True)))
+_DRAWING = "█░▒▓·├└│─↳…µ→←"
+_TO_ASCII = str.maketrans(dict(zip(_DRAWING, [*"#-+=.|`|->", "...", "u", ">", "<"], strict=True)))
 _MARKS = {"<": "\0", "(": "\1"}  # no printable name holds these
 _INNERMOST_BRACKETS = re.compile(r"(?<=\w)<[^<>]+>|(?<=[\w\0])\([^()]+\)")
 

@@ -9,8 +9,10 @@ from rich.cells import cell_len
 from .. import attributes as names
 from ..model import Trace
 from ..pacing import paced
+from ..report.causes import TraceCause, carried_cause
 from . import words
-from .rows import Row, summarize
+from .folds import fold
+from .rows import Row, rows_of
 from .screen import Screen
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE = "1", "2", "31", "32", "33", "36"
@@ -23,11 +25,15 @@ _STATE_STYLES = {
 _BARS = {
     names.BLOCKED: ("░", _BLUE),
     names.RUNNABLE: ("▒", _YELLOW),
+    names.QUEUED: ("▒", _YELLOW),
+    names.OTHER_WORK: ("▒", _DIM),
     names.UNTRACED: ("·", _DIM),
     names.DECODE_ERROR: ("·", _RED),
     names.OTHER: ("·", _DIM),
 }
 _GAP = "  "
+_CALLS = " → "
+_CHAIN_WIDTH = 48
 _DURATION_WIDTH = len("~20.1 ms")
 _BAR_WIDTHS = (8, 14, 20, 30)  # the least, what notes leave, what long names leave, the most
 _NAME_WIDTHS = (17, 24)  # the column's least, and what indentation must leave to a name
@@ -42,24 +48,38 @@ class _Line:
     trunk: str  # those that go on below it
 
 
-def draw(trace: Trace, screen: Screen, trace_id: str = "", all_frames: bool = False) -> str:
-    root = summarize(trace, all_frames)
-    lines = [*_head(trace, root, screen), *_body(trace, root, screen)]
+def draw(
+    trace: Trace,
+    screen: Screen,
+    trace_id: str = "",
+    all_frames: bool = False,
+    cause: TraceCause | None = None,
+) -> str:
+    """`cause` is for a trace that carries none."""
+    root = rows_of(trace) if all_frames else fold(rows_of(trace))
+    cause = cause or carried_cause(trace)
+    lines = [*_head(trace, root, cause, screen), *_body(trace, root, cause, screen)]
     lines += _flow(screen, ((text, _DIM) for text in _foot(trace, root, trace_id)), "")
     return "".join(f"{line}\n" for line in lines)
 
 
-def _head(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
+def _head(trace: Trace, root: Row, cause: TraceCause | None, screen: Screen) -> Iterator[str]:
     # The root's ends come from probes, even when what is inside them comes from samples.
     exact = trace.root.attributes.get(names.OUTCOME, "snapshot") != "snapshot"
     rough = root.total(names.END_ESTIMATED) or (not exact and words.is_estimated(root))
     length = "~" * bool(rough) + words.duration(root.duration)
-    name = screen.cut_name(root.name, screen.width - _DURATION_WIDTH - len(_GAP))
+    name = screen.cut_name(words.title(trace), screen.width - _DURATION_WIDTH - len(_GAP))
     title = [(name, _BOLD), (length, _BOLD), (words.threshold(trace), _DIM)]
     title.append((words.process(trace), ""))
     states = [(text, _STATE_STYLES[state]) for state, text in words.times(trace)]
     one_line = list(_flow(screen, title + states))
-    if len(one_line) == 1:
+    if cause:
+        yield from _flow(screen, title)
+        what, basis = words.cause(cause)
+        pieces = (screen.cut_name(f"cause: {what};", screen.width - len(_GAP)), _BOLD), (basis, "")
+        yield from _flow(screen, pieces, separator=" ")
+        yield from _flow(screen, states, _GAP)
+    elif len(one_line) == 1:
         yield from one_line
     else:
         yield from _flow(screen, title)
@@ -74,14 +94,17 @@ def _head(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
             yield screen.paint(screen.cut(line, screen.width), _RED if trace.error else _YELLOW)
 
 
-def _body(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
+def _body(trace: Trace, root: Row, cause: TraceCause | None, screen: Screen) -> Iterator[str]:
     if not root.children:
         return
     least, short, fair, most = _BAR_WIDTHS
     room = screen.width - _DURATION_WIDTH - 2 * len(_GAP)
     widest = room - max(least, min(fair, room // 3))
     lines = _lay_out(root, widest)
-    wanted = max(len(line.branch) + cell_len(screen.spell(_label(line.row))) for line in lines)
+    wanted = max(
+        len(line.branch) + cell_len(_label(line.row, widest - len(line.branch), screen))
+        for line in lines
+    )
     name_width = min(max(wanted, _NAME_WIDTHS[0]), widest)
     # The bars give some way to the notes, since each note that does not fit costs a line.
     noted = (cell_len(screen.spell(_GAP + ", ".join(words.notes(line.row)))) for line in lines)
@@ -89,12 +112,12 @@ def _body(trace: Trace, root: Row, screen: Screen) -> Iterator[str]:
     needed = max((n for n in noted if len(_GAP) < n <= spare - short), default=0)
     bar_width = min(spare - needed, most)
     notes_at = name_width + _DURATION_WIDTH + bar_width + 3 * len(_GAP)
-    culprit = max(root.walk(), key=lambda row: row.own_time)
+    culprit = _culprit(root, cause)
 
     for line in paced(lines):
         row = line.row
         style = _DIM if row.smaller or row.skipped else _BOLD if row is culprit else ""
-        name = screen.cut_name(_label(row), name_width - len(line.branch))
+        name = _label(row, name_width - len(line.branch), screen)
         padding = " " * (name_width - len(line.branch) - cell_len(name))
         length = screen.spell("~" * words.is_estimated(row) + words.duration(row.duration))
         text = screen.paint(screen.spell(line.branch), _DIM) + screen.paint(name, style) + padding
@@ -116,25 +139,52 @@ def _foot(trace: Trace, root: Row, trace_id: str) -> Iterator[str]:
         yield f"~ estimated from {samples:,} sample{plural}" if samples else "~ estimated"
     if any(row.folded and not row.is_state for row in root.walk()):
         yield "▓ folded: true in length, not in place"
-    shown = sum(len(row.spans) for row in root.walk() if not (row.smaller or row.skipped))
+    rows = (row for row in root.walk() if not (row.smaller or row.skipped))
+    shown = sum(len(frame.spans) for row in rows for frame in row.frames)
     if shown < len(trace.spans):
-        yield f"{shown:,} of {len(trace.spans):,} spans shown"
+        yield f"{shown:,} of {len(trace.spans):,} spans shown (--all-frames)"
     yield words.clock(trace)
     if trace_id:
         yield f"trace {trace_id}"
 
 
-def _label(row: Row) -> str:
+def _culprit(root: Row, cause: TraceCause | None) -> Row:
+    function = cause.function if cause else None
+    named = [row for row in root.walk() if any(each.name == function for each in row.frames)]
+    if named:
+        return max(named, key=lambda row: row.duration)
+    return max(root.walk(), key=lambda row: row.own_time)
+
+
+def _label(row: Row, width: int, screen: Screen) -> str:
     if row.skipped:
-        return f"… {row.skipped:,} more frames"
-    return f"… {row.smaller:,} more" if row.smaller else row.name
+        return screen.cut(f"… {row.skipped:,} more frames", width)
+    if row.smaller:
+        return screen.cut(f"… {row.smaller:,} more", width)
+    # A chain gives up its middle first, and the program's deepest frame never.
+    frames = row.frames
+    last = len(frames) - 1
+    deepest = max((i for i, each in enumerate(frames) if not each.is_internal), default=last)
+    by_worth = (deepest, 0, *range(last, 0, -1))
+    kept: set[int] = set()
+    label = screen.cut_name(f"…{_CALLS}" * bool(deepest) + frames[deepest].name, width)
+    for more in (range(len(frames)), *((deepest, index) for index in by_worth)):
+        tried = kept.union(more)
+        parts = (
+            frame.name if index in tried else "…"
+            for index, frame in enumerate(frames)
+            if index in tried or index + 1 in tried or index == last
+        )
+        if cell_len(text := screen.spell(_CALLS.join(parts))) <= min(width, _CHAIN_WIDTH):
+            kept, label = tried, text
+    return label
 
 
 def _lay_out(root: Row, width: int) -> list[_Line]:
     """Indents less and less until the names have room."""
     most = max(width - _NAME_WIDTHS[1], width // 3)
     for step, chains in ((3, False), (3, True), (2, True), (1, True)):
-        lines = list(_lines(root, "", step, chains))
+        lines = list(_lines(root, step, chains))
         if all(len(line.branch) <= most for line in lines):
             return lines
 
@@ -147,18 +197,20 @@ def _lay_out(root: Row, width: int) -> list[_Line]:
     return [_Line(line.row, clip(line.branch, n), clip(line.trunk, n)) for line, n in clipped]
 
 
-def _lines(parent: Row, trunk: str, step: int, chains: bool, top: bool = True) -> Iterator[_Line]:
+def _lines(root: Row, step: int, chains: bool) -> Iterator[_Line]:
     """With `chains`, an only child goes straight under its parent, behind an arrow."""
-    for row in parent.children:
+    pending = [(root, row, "") for row in reversed(root.children)]
+    while pending:
+        parent, row, trunk = pending.pop()
         last = row is parent.children[-1]
-        if chains and not top and len(parent.children) == 1:
+        if chains and parent is not root and len(parent.children) == 1:
             branch, below = trunk + "↳ ", trunk
         else:
             branch = trunk + ("└─" if last else "├─")[: max(1, step - 1)] + " "
             below = trunk + ("" if last else "│").ljust(step)
         onward = below + "│" if row.children and not (chains and len(row.children) == 1) else below
         yield _Line(row, branch, onward.ljust(len(branch)))
-        yield from _lines(row, below, step, chains, top=False)
+        pending += [(row, child, below) for child in reversed(row.children)]
 
 
 def _bar(trace: Trace, row: Row, width: int, screen: Screen) -> str:

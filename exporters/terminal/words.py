@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from .. import attributes as names
 from ..model import Trace
 from ..outcome import Outcome
+from ..report.causes import UNKNOWN, TraceCause, looks_like_system_code
+from ..wait_reason import WaitReason, WakerState
 from .rows import Row
 
 LOW_COVERAGE = 0.9
@@ -19,9 +21,19 @@ _TIMES = {
 }
 _WAITS = {
     names.WAIT_SYSCALL: "in",
-    names.WAIT_WAKER: "woken by",
+    names.WAIT_PEER: "on",
     names.WAIT_RAN_INSTEAD: "waiting behind",
+    names.WAIT_WAKER: "woken by",
 }
+_WAKER_STATES: dict[object, str] = {
+    WakerState.RUNNING: "which was running",
+    WakerState.WAITING: "which was waiting in",
+    WakerState.WAKING: "from",
+}
+_WAKER_FRAMES = 3
+_IN_THE_TITLE = (names.HTTP_METHOD, names.URL_PATH, names.HTTP_STATUS)
+# Where a name alone is too often `get`, `run` or `<lambda>`.
+_LOCATED = (".py", ".java", ".kt", ".scala", ".js")
 
 
 def duration(nanoseconds: int) -> str:
@@ -31,9 +43,33 @@ def duration(nanoseconds: int) -> str:
     return f"{value:.{0 if scale == 1 or value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
 
 
+def title(trace: Trace) -> str:
+    attributes = trace.root.attributes
+    path, status = attributes.get(names.URL_PATH), attributes.get(names.HTTP_STATUS)
+    name = attributes.get(names.HTTP_METHOD, trace.root.name) if path else trace.root.name
+    return " ".join(str(part) for part in (name, path, status) if part)
+
+
+def cause(found: TraceCause) -> tuple[str, str]:
+    """The cause, and what it was compared with."""
+    if found.kind == UNKNOWN:
+        return "unknown", "the evidence is too thin to name one"
+    what = found.doing if found.time is None else f"{duration(found.time)} {found.doing}"
+    if found.derived:
+        basis = "by time alone, as the trace was saved without a cause"
+    elif found.normal is None:
+        basis = "by time alone, with too few normal calls to compare"
+    else:
+        basis = f"a normal call spends {duration(found.normal) if found.normal else 'none'} there"
+    return f"{what} in {found.function}" if found.function else what, basis
+
+
 def threshold(trace: Trace) -> str:
     limit = trace.root.attributes.get(names.THRESHOLD)
     if isinstance(limit, int) and limit:
+        quantile = trace.root.attributes.get(names.THRESHOLD_QUANTILE)
+        if isinstance(quantile, float):
+            return f"(p{quantile * 100:g} is {duration(limit)})"
         scale, unit = _unit(limit)
         return f"(slower than {limit / scale:g} {unit})"
     return "(snapshot)" if trace.root.attributes.get(names.OUTCOME) == "snapshot" else ""
@@ -76,13 +112,15 @@ def cautions(trace: Trace) -> Iterator[str]:
         percent = int(coverage * 100 + 1e-9)
         share = f"only {percent}%" if percent else "under 1%" if coverage else "none"
         yield f"the evidence covers {share} of this call"
+    if attributes.get(names.INFERRED):
+        yield "inferred: a rule of thumb found this call's extent"
     if names.INVALID_TRACEPARENT in attributes:
         yield f'ignored the invalid traceparent "{attributes[names.INVALID_TRACEPARENT]}"'
 
 
 def arguments(trace: Trace) -> Iterator[str]:
     for key, value in trace.root.attributes.items():
-        if not key.startswith(names.NAMESPACES):
+        if not key.startswith(names.NAMESPACES) and key not in _IN_THE_TITLE:
             yield f'{key}="{value}"' if isinstance(value, str) else f"{key}={value}"
 
 
@@ -92,13 +130,18 @@ def is_estimated(row: Row) -> bool:
 
 def notes(row: Row) -> Iterator[str]:
     if not (row.smaller or row.skipped):
-        for key, label in _WAITS.items():
-            if who := _longest(row, key):
-                yield f"{label} {who}"
+        if row.is_state:
+            yield from _wait(row)
+        if row.total(names.INFERRED):
+            yield "inferred"
+        if place := _location(row):
+            yield place
         # Samples cannot tell one long call from many short ones, so only PT's count is "calls".
         counted = all(names.CALLS in span.attributes for span in row.spans)
         if counted and (calls := row.total(names.CALLS)) > 1:
             yield f"{calls:,} calls"
+        elif row.places:
+            yield f"scraps from {row.places:,} places"
         elif len(row.spans) > 1 and not row.total(names.FOLDED):
             yield f"{len(row.spans):,} stretches"
         if row.folded and row.is_state:  # its bar has to show the state
@@ -118,6 +161,32 @@ def clock(trace: Trace) -> str:
     if seconds < 10**9:
         return ""
     return f"began {time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds // 10**6:03}"
+
+
+def _wait(row: Row) -> Iterator[str]:
+    if (reason := row.first(names.WAIT_REASON)) not in (None, WaitReason.OTHER):
+        yield str(reason).replace("_", " ")
+    for key, label in _WAITS.items():
+        if who := _longest(row, key):
+            yield f"{label} {who}"
+    held = [span for span in row.spans if span.attributes.get(names.WAIT_WAKER_STACK)]
+    if held:
+        attributes = max(held, key=lambda span: span.end - span.start).attributes
+        stack = str(attributes[names.WAIT_WAKER_STACK]).split("\n")
+        own = [name for name in stack if not looks_like_system_code(name)] or stack
+        state = _WAKER_STATES.get(attributes.get(names.WAIT_WAKER_STATE), "which was in")
+        waker = str(attributes.get(names.WAIT_WAKER, ""))
+        if not (waker and _longest(row, names.WAIT_WAKER).startswith(waker)):
+            yield f"once by {waker or 'a thread'}"  # the stack is not that of the one named above
+        yield f"{state} {' ← '.join(own[:_WAKER_FRAMES])}"
+
+
+def _location(row: Row) -> str:
+    frame = ([each for each in row.frames if not each.is_internal] or [row])[-1]
+    file, line = str(frame.first(names.CODE_FILE)), frame.first(names.CODE_LINE)
+    if not file.endswith(_LOCATED):
+        return ""
+    return file.rpartition("/")[2] + (f":{line}" if line else "")
 
 
 def _longest(row: Row, attribute: str) -> str:

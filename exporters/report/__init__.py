@@ -1,0 +1,1 @@
+"""Many traces, grouped by what made them slow."""
