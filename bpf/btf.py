@@ -1,6 +1,7 @@
 """Offsets in the running kernel's structures, from its BTF, read with libbpf."""
 
 import ctypes
+import re
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,20 @@ def kernel_offsets(fields: Iterable[str]) -> dict[str, int]:
     """The byte offset of each field, named as "structure_member"."""
     with _Btf() as btf:
         return {field: btf.offset(field) for field in fields}
+
+
+def other_field_macros(source: str) -> dict[str, int]:
+    """For the source's OPTIONAL_ fields, their offsets or -1; for its BIT_ fields, their bits."""
+    macros = {}
+    with _Btf() as btf:
+        for field in sorted(set(re.findall(r"\bOPTIONAL_(\w+)", source))):
+            try:
+                macros[f"OPTIONAL_{field}"] = btf.offset(field)
+            except BpfError:
+                macros[f"OPTIONAL_{field}"] = -1
+        for field in sorted(set(re.findall(r"\bBIT_(\w+)", source))):
+            macros[f"BIT_{field}"] = btf.bit(field)
+    return macros
 
 
 def preempt_count_macros() -> dict[str, int]:
@@ -49,11 +64,14 @@ class _Btf:
             raise BpfError(f"libbpf cannot read the kernel's type information in {KERNEL_BTF}")
 
     def offset(self, field: str) -> int:
+        return self.bit(field) // 8
+
+    def bit(self, field: str) -> int:
         for cut in (index for index, letter in enumerate(field) if letter == "_"):
             name = field[:cut].encode()
             structure = self._libbpf.btf__find_by_name_kind(self._handle, name, _STRUCT)
             if structure > 0 and (bits := self._find(structure, field[cut + 1 :])) is not None:
-                return bits // 8
+                return bits
         raise BpfError(
             f"this kernel's BTF has no field {field}; it may lack uprobes or perf events"
         )

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .btf import kernel_offsets, preempt_count_macros
+from .btf import kernel_offsets, other_field_macros, preempt_count_macros
 from .compile_child import NO_BCC
 from .errors import BccMissingError, BpfError
 from .loading import create_map
@@ -19,6 +19,7 @@ from .loading import create_map
 _HERE = Path(__file__).parent
 _SOURCES = (
     *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "sections"),
+    *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),
     "thread_context",
     *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
@@ -50,7 +51,7 @@ def compile_programs(defines: Mapping[str, int]) -> Compiled:
     )
     offsets = kernel_offsets(sorted(set(re.findall(r"\bOFFSET_(\w+)", source))))
     macros = {**defines, **{f"OFFSET_{field}": offset for field, offset in offsets.items()}}
-    macros |= preempt_count_macros()
+    macros |= preempt_count_macros() | other_field_macros(source)
     flags = [f"-I{_HERE / 'src'}", *(f"-D{name}={value}" for name, value in macros.items())]
     if os.environ.get("TAILSNAP_WERROR"):
         flags += ["-Wall", "-Wextra", "-Werror"]

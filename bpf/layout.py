@@ -35,6 +35,8 @@ MAX_WALKERS = 4
 NOTE_SETS = 2048
 NOTE_WAYS = 4
 NOTE_BYTES = 248
+DESCRIPTOR_BYTES = 256
+MAX_POLLED = 4
 MINUTE = 60_000_000_000
 LEARNING = 1 << 61
 MAX_MEASURED_TRIGGERS = 64
@@ -42,14 +44,19 @@ LENGTH_UNIT = 16
 LENGTH_BITS = 7
 LENGTH_BUCKETS = 4096
 WOKEN_BY_INTERRUPT = 0xFFFFFFFF
+WOKEN_BY_SCHEDULER = 0xFFFFFFFE
 CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
 EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED SAMPLED")
 SiteFlag = IntFlag("SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
+RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
+HolderEvent = IntEnum("HolderEvent", "RESUMING WAKING", start=0)
 RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
 SectionOf = IntEnum("SectionOf", "TICK WAIT", start=0)
+DescriptorKind = IntEnum("DescriptorKind", "NONE SOCKET STORAGE OTHER", start=0)
+TargetFlag = IntFlag("TargetFlag", "BLOCK_IO FAULT NOTHING SEVERAL EPOLL")
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
 EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL", start=0)
 Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
@@ -132,8 +139,32 @@ class CallKey(Structure):
 
 class WaitState(Structure):
     _fields_ = _words("start woken earlier_blocked earlier_runnable") + _fields(
-        waker=Task, ran_instead=Task, blocked=c_uint32, slot=c_uint32
+        waker=Task,
+        ran_instead=Task,
+        blocked=c_uint32,
+        slot=c_uint32,
+        throttled_periods=c_uint32,
+        throttled=c_uint32,
+        waker_key=StrandKey,
+        waker_pid=c_uint32,
+        listed=c_uint32,
+        long_at=c_uint64,
     )
+
+
+class Descriptor(Structure):
+    _fields_ = _fields(
+        kind=c_uint8,
+        is_cut=c_uint8,
+        family=c_uint16,
+        port=c_uint16,
+        length=c_uint16,
+        name=c_uint8 * DESCRIPTOR_BYTES,
+    )
+
+
+class WaitTarget(Structure):
+    _fields_ = _fields(flags=c_uint64, files=c_uint64 * MAX_POLLED, descriptor=Descriptor)
 
 
 class CounterState(Structure):
@@ -170,6 +201,7 @@ class RecordHeader(Structure):
         count=c_uint64,
         branch_index=c_int64,
         wait=WaitState,
+        target=WaitTarget,
         regs=c_uint64 * 21,
     )
 

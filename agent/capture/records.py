@@ -3,10 +3,12 @@
 from array import array
 
 from ...bpf import layout
+from ...bpf.descriptors import peer_of
 from ...bpf.records import HEADER_BYTES, header_of
 from ...exporters.text import printable
 from ..arch.abi import INSTRUCTION_POINTER, dwarf_registers, syscall_name
 from ..model.snapshot import Stack, Wait
+from .wait_reasons import reason_of
 
 
 def stack_of(record: bytes, include_kernel: bool) -> Stack | None:
@@ -31,6 +33,7 @@ def stack_of(record: bytes, include_kernel: bool) -> Stack | None:
 def wait_of(record: bytes, include_kernel: bool) -> Wait:
     header = header_of(record)
     wait = header.wait
+    syscall = syscall_name(header.regs) if wait.blocked else ""
     return Wait(
         header.pid,
         header.tid,
@@ -38,17 +41,22 @@ def wait_of(record: bytes, include_kernel: bool) -> Wait:
         wait.woken,
         header.time,
         stack_of(record, include_kernel),
-        syscall_name(header.regs) if wait.blocked else "",
+        syscall,
         _task_name(wait.waker) if wait.blocked else "",
         _task_name(wait.ran_instead),
         wait.earlier_blocked,
         wait.earlier_runnable,
+        reason_of(header, syscall) if wait.blocked else None,
+        printable(peer_of(header.target.descriptor)),
+        bool(wait.throttled),
     )
 
 
 def _task_name(task: layout.Task) -> str:
     if task.tid == layout.WOKEN_BY_INTERRUPT:
         return "interrupt"
+    if task.tid == layout.WOKEN_BY_SCHEDULER:
+        return "scheduler"
     name = printable(task.name)
     if task.tid:
         return f"{name}[{task.tid}]"

@@ -13,6 +13,8 @@
 #define SLOTS 512
 #define STACK_BYTES 32768
 #define KERNEL_FRAMES 48
+#define DESCRIPTOR_BYTES 256
+#define MAX_POLLED 4 /* of one poll()'s descriptors, those that are looked at */
 #define MINUTE 60000000000ULL /* the window of a rate limit */
 
 /* A strand is what makes calls: a thread, or a coroutine of process `id`. */
@@ -22,6 +24,7 @@ struct strand_key {
 };
 
 #define WOKEN_BY_INTERRUPT 0xffffffff
+#define WOKEN_BY_SCHEDULER 0xfffffffe /* a runtime's own, for a timer or its poller */
 
 struct task {
 	u32 tid;
@@ -85,6 +88,34 @@ struct wait_state {
 	struct task waker, ran_instead;
 	u32 blocked;
 	u32 slot; /* 1 + the index of the slot that holds its stack, or 0 */
+	u32 throttled_periods, throttled;
+	struct strand_key waker_key; /* where the waker's records can be found */
+	u32 waker_pid;
+	u32 listed; /* 1 + its place in `long_waits`, or 0 */
+	u64 long_at;
+};
+
+enum descriptor_kind { DESCRIPTOR_NONE, DESCRIPTOR_SOCKET, DESCRIPTOR_STORAGE, DESCRIPTOR_OTHER };
+
+struct descriptor {
+	u8 kind, is_cut;
+	u16 family, port, length;
+	u8 name[DESCRIPTOR_BYTES]; /* an address, or a path's parts from the last to the first */
+};
+
+enum target_flag {
+	TARGET_BLOCK_IO = 1,
+	TARGET_FAULT = 2,
+	TARGET_NOTHING = 4, /* it polls no descriptor, or none was ready */
+	TARGET_SEVERAL = 8,
+	TARGET_EPOLL = 16,
+};
+
+/* What a wait is for. */
+struct wait_target {
+	u64 flags;
+	u64 files[MAX_POLLED];
+	struct descriptor descriptor;
 };
 
 struct counter_state {
@@ -105,6 +136,9 @@ struct strand {
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };
+/* For `followed`. A call's record may go to the holders' ring as well. */
+enum ring_flag { RING_FOLLOWED = 1, RING_HOLDERS = 2, RING_HOLDERS_ONLY = 4 };
+enum holder_event { HOLDER_RESUMING, HOLDER_WAKING };
 enum record_data { DATA_MEMORY, DATA_CALLCHAIN, DATA_BRANCHES };
 
 struct record_header {
@@ -117,9 +151,10 @@ struct record_header {
 	u32 section_bytes; /* of an interpreter's frames, which follow the data */
 	u32 followed;      /* tells that interpreter's program which ring to use */
 	u64 period;
-	u64 count; /* a counter's total before this sample */
+	u64 count; /* a counter's total before this sample; in the holders' ring, a time */
 	s64 branch_index;
 	struct wait_state wait;
+	struct wait_target target;
 	struct pt_regs regs;
 };
 

@@ -39,6 +39,7 @@ BPF_ARRAY(zeros, struct stack_record, 1);
 /* Fast calls fill the first ring. They cannot overwrite the records of followed calls. */
 BPF_PERF_OUTPUT(recent_ring);
 BPF_PERF_OUTPUT(followed_ring);
+BPF_PERF_OUTPUT(holder_ring); /* see holders.c */
 BPF_RINGBUF_OUTPUT(events, 1024);
 
 static u64 constant(void)

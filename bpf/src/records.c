@@ -100,17 +100,22 @@ static void copy_memory(struct stack_record *record, struct stacks *stacks, bool
 }
 
 /* The registers are in the record already. */
-static void copy_stack(struct stack_record *record, struct strand *strand, u64 top)
+static void copy_stack_of(struct stack_record *record, u64 coroutine, u64 top)
 {
 	struct stacks stacks;
 
 	record->header.kernel_bytes = record->header.section_bytes = 0;
 	if (!FRAME_POINTERS)
-		find_stacks(&stacks, &record->header.regs, strand->key.coroutine, top);
+		find_stacks(&stacks, &record->header.regs, coroutine, top);
 	if (FRAME_POINTERS || stacks.needs_frame_pointers)
 		walk_frame_pointers(record);
 	else
 		copy_memory(record, &stacks, top == UNFRAMED || stacks.second.sp);
+}
+
+static void copy_stack(struct stack_record *record, struct strand *strand, u64 top)
+{
+	copy_stack_of(record, strand->key.coroutine, top);
 }
 
 static void copy_kernel_stack(void *ctx, struct stack_record *record)
@@ -142,7 +147,7 @@ static void stamp(struct stack_record *record, struct strand *strand, u64 now)
 	strand->cpus |= 1ULL << bpf_get_smp_processor_id() % 64;
 }
 
-static void send(void *ctx, struct stack_record *record, bool followed)
+static void send(void *ctx, struct stack_record *record, u32 rings)
 {
 	u64 size = user_data(record) - (u8 *)record + record->header.data_bytes +
 		   record->header.section_bytes;
@@ -150,9 +155,11 @@ static void send(void *ctx, struct stack_record *record, bool followed)
 	OPAQUE(size);
 	if (size > sizeof(*record))
 		return;
-	if (followed)
+	if (rings & (RING_HOLDERS | RING_HOLDERS_ONLY))
+		holder_ring.perf_submit(ctx, record, size);
+	if (rings & RING_FOLLOWED)
 		followed_ring.perf_submit(ctx, record, size);
-	else
+	else if (!(rings & RING_HOLDERS_ONLY))
 		recent_ring.perf_submit(ctx, record, size);
 }
 

@@ -22,11 +22,17 @@ struct stacks {
 /* At a probe with SITE_COROUTINE. */
 static u64 current_coroutine(struct pt_regs *regs);
 
+/* The one that the current thread runs, or works for, in any program; else 0. */
+static u64 running_coroutine(struct pt_regs *regs);
+
 /* Its stack may move, but each frame keeps its distance from this address. */
 static u64 coroutine_stack_base(u64 coroutine);
 
 /* The registers with which a parked coroutine will go on. */
 static void read_parked_regs(struct pt_regs *regs, u64 coroutine);
+
+/* The descriptor for which a parked coroutine waits, or -1. */
+static u32 parked_descriptor(struct pt_regs *parked);
 
 /* What to copy of the current thread's stacks, up to `top`. `coroutine` may be 0. */
 static void find_stacks(struct stacks *stacks, struct pt_regs *regs, u64 coroutine, u64 top);

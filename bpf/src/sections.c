@@ -14,6 +14,27 @@ BPF_PROG_ARRAY(wait_walkers, MAX_WALKERS);
 /* Arrays take no lock, which an NMI could find held. */
 BPF_ARRAY(notes, struct note_set, NOTE_SETS);
 
+/* The slot of the record that holders.c is making on this CPU, with preemption off; else 0. */
+BPF_PERCPU_ARRAY(holder_slots, u32, 1);
+
+static u32 *holder_slot(void)
+{
+	u32 first = 0;
+
+	return holder_slots.lookup(&first);
+}
+
+static void send_holder_slot(void *ctx, struct stack_record *record)
+{
+	u32 *slot = holder_slot();
+
+	if (!slot || !*slot)
+		return;
+	send(ctx, record, RING_HOLDERS_ONLY);
+	release_slot(*slot);
+	*slot = 0;
+}
+
 static struct interpreter *interpreter_of(struct stack_record *record)
 {
 	u32 pid = record->header.pid;
@@ -30,15 +51,15 @@ static bool is_interpreted(struct strand *strand)
 
 /* Takes the place of `submit` in a program on a perf event, for the record in `scratch`. */
 static void submit_sample(void *ctx, struct stack_record *record, struct strand *strand, u64 now,
-			  bool followed)
+			  u32 rings)
 {
 	struct interpreter *interpreter;
 
 	stamp(record, strand, now);
-	record->header.followed = followed;
+	record->header.followed = rings;
 	if ((interpreter = interpreter_of(record)))
 		tick_walkers.call(ctx, interpreter->walker);
-	send(ctx, record, followed);
+	send(ctx, record, rings);
 }
 
 /* The last act of the program that has put the current thread's stack in its wait's slot. */
@@ -54,11 +75,13 @@ static void add_wait_section(void *ctx, struct stack_record *record, struct stra
 /* Its registers and its native stack are in place. */
 static __attribute__((unused)) struct stack_record *section_record(void)
 {
-	u32 cpu = bpf_get_smp_processor_id();
+	u32 cpu = bpf_get_smp_processor_id(), *slot;
 	struct strand *thread;
 
 	if (constant() == SECTION_TICK)
 		return scratch.lookup(&cpu);
+	if ((slot = holder_slot()) && *slot)
+		return slot_record(*slot);
 	thread = this_thread(false);
 	return thread ? slot_record(thread->wait.slot) : NULL;
 }
@@ -83,6 +106,8 @@ static __attribute__((unused)) int end_section(void *ctx, struct stack_record *r
 	}
 	if (constant() == SECTION_TICK)
 		send(ctx, record, record->header.followed);
+	else
+		send_holder_slot(ctx, record);
 	return 0;
 }
 

@@ -28,8 +28,8 @@ static struct stack_record *sample(struct perf_context *ctx, struct strand *stra
 	return record;
 }
 
-/* The constant is the event's period in nanoseconds. */
-int on_tick(struct perf_context *ctx)
+/* Returns whether it gave a call a record, which then serves as a holder's too. */
+static bool tick_in_call(struct perf_context *ctx, u64 as_holder)
 {
 	struct strand *strand = current_strand();
 	u64 now, pause, period = constant();
@@ -37,19 +37,31 @@ int on_tick(struct perf_context *ctx)
 	struct open_calls open;
 
 	if (!strand)
-		return 0;
+		return false;
 	now = bpf_ktime_get_ns();
 	if (!interrupted_kernel(&ctx->regs)) /* where a switch or a probe may be at it already */
 		close_missed_wait(ctx, strand, now);
 	scan_calls(&open, strand, user_stack_pointer(), interrupted_kernel(&ctx->regs), now);
 	if (!open.top || now < strand->next_tick || !(record = sample(ctx, strand, open.top, LBR)))
-		return 0;
+		return false;
 	pause = larger((now - open.start) / THINNING, record->header.data_bytes * TIME_PER_BYTE);
 	strand->next_tick = now + pause;
 	adopt_thread_context(strand, now);
 	record->header.kind = RECORD_TICK;
 	record->header.period = (pause / period + 1) * period;
-	submit_sample(ctx, record, strand, now, open.followed);
+	record->header.count = as_holder;
+	submit_sample(ctx, record, strand, now,
+		      (open.followed ? RING_FOLLOWED : 0) | (as_holder ? RING_HOLDERS : 0));
+	return true;
+}
+
+/* The constant is the event's period in nanoseconds. */
+int on_tick(struct perf_context *ctx)
+{
+	u64 as_holder = holder_tick(constant());
+
+	if (!tick_in_call(ctx, as_holder))
+		sample_holder(ctx, as_holder);
 	return 0;
 }
 
@@ -90,7 +102,7 @@ int on_counter(struct perf_context *ctx)
 	record->header.kind = RECORD_COUNTER + index;
 	record->header.period = period;
 	record->header.count = before;
-	submit_sample(ctx, record, strand, now, open.followed);
+	submit_sample(ctx, record, strand, now, open.followed ? RING_FOLLOWED : 0);
 	return 0;
 }
 #endif

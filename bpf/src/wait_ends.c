@@ -9,8 +9,12 @@ static u64 time_on_cpu(u64 task)
 	       kernel_word(entity + OFFSET_sched_entity_prev_sum_exec_runtime);
 }
 
-/* It gets a record if, with the unrecorded waits before it, it is as long as `shortest`. */
-static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, bool followed)
+/*
+ * It gets a record if, with the unrecorded waits before it, it is as long as `shortest`. `task` is
+ * the one that is about to run it again, or 0 if that is long past.
+ */
+static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, bool followed,
+		       u64 task)
 {
 	struct wait_state *wait = &strand->wait;
 	u64 woken = wait->start, length = now - wait->start;
@@ -24,6 +28,9 @@ static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, 
 	length += wait->earlier_blocked + wait->earlier_runnable;
 	if (record && length >= shortest) {
 		record->header.kind = RECORD_WAIT;
+		wait->throttled = task && was_throttled(wait, task, now);
+		if (task && wait->blocked)
+			resolve_target(&record->header.target, wait, task);
 		record->header.wait = *wait;
 		submit(ctx, record, strand, now, followed);
 		wait->earlier_blocked = wait->earlier_runnable = 0;
@@ -32,6 +39,7 @@ static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, 
 		wait->earlier_runnable += now - woken;
 	}
 	release_slot(wait->slot);
+	unlist_wait(wait);
 	wait->start = wait->woken = wait->slot = 0;
 	wait->waker = wait->ran_instead = (struct task){0};
 }
@@ -46,5 +54,5 @@ static void close_missed_wait(void *ctx, struct strand *strand, u64 now)
 
 	if (start && start < now && !strand->key.coroutine)
 		close_wait(ctx, strand, now - smaller(time_on_cpu(bpf_get_current_task()), now - start),
-			   0, true);
+			   0, true, 0);
 }

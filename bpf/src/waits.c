@@ -15,11 +15,14 @@ static struct stack_record *begin_wait(struct strand *strand, struct open_calls 
 
 	strand->wait.start = now;
 	strand->wait.blocked = blocked;
+	if (!blocked)
+		strand->wait.throttled_periods = throttling_of(bpf_get_current_task()).periods;
 	if (!strand->wait.slot)
 		strand->wait.slot = claim_slot();
 	record = slot_record(strand->wait.slot);
 	if (record) {
 		record->header.key = strand->key;
+		forget_target(&record->header.target);
 		set_deadline(strand->wait.slot, open->deadline);
 	} else if (open->deadline != (u64)-1) {
 		/* The deadline timer cannot see this one. */
@@ -30,13 +33,13 @@ static struct stack_record *begin_wait(struct strand *strand, struct open_calls 
 	return record;
 }
 
-static void end_wait(void *ctx, struct strand *strand, u64 now)
+static void end_wait(void *ctx, struct strand *strand, u64 now, u64 task)
 {
 	struct open_calls open;
 
 	scan_calls(&open, strand, 0, true, now);
 	close_wait(ctx, strand, now, larger(open.interval, (now - open.start) / THINNING),
-		   open.followed);
+		   open.followed, task);
 }
 
 /* sched_switch(preempt, prev, next), still on prev's stack and in its address space. */
@@ -48,6 +51,7 @@ int on_switch_out(struct tracepoint_context *ctx)
 	u32 state;
 	u64 now;
 
+	note_absence(this_thread_key(), !(u8)ctx->arguments[0]);
 	if (!strand)
 		return 0;
 	now = bpf_ktime_get_ns();
@@ -70,6 +74,11 @@ int on_switch_out(struct tracepoint_context *ctx)
 		return 0;
 	read_user_regs(&record->header.regs);
 	rewind_trap(&record->header.regs, strand);
+	if (strand->wait.blocked) {
+		note_target(&record->header.target, &record->header.regs);
+		if (may_have_holder(&record->header.target, &record->header.regs))
+			list_wait(&strand->wait, &open);
+	}
 	copy_stack(record, strand, open.top);
 	copy_kernel_stack(ctx, record);
 	add_wait_section(ctx, record, strand);
@@ -92,7 +101,7 @@ int on_switch_in(struct tracepoint_context *ctx)
 		else
 			strand->wait.ran_instead = (struct task){0};
 	}
-	end_wait(ctx, strand, now);
+	end_wait(ctx, strand, now, next);
 	return 0;
 }
 
@@ -106,6 +115,7 @@ int on_waking(struct tracepoint_context *ctx)
 		return 0;
 	strand = running_on(strand, task);
 	strand->wait.woken = bpf_ktime_get_ns();
+	strand->wait.throttled_periods = throttling_of(task).periods;
 	if (in_interrupt(ctx) || !(u32)bpf_get_current_pid_tgid())
 		strand->wait.waker = (struct task){.tid = WOKEN_BY_INTERRUPT};
 	else

@@ -6,20 +6,28 @@ enum { GO_RUNNABLE = 1, GO_RUNNING = 2, GO_WAITING = 4, GO_DEAD = 6 };
 int on_go_status(struct pt_regs *ctx)
 {
 	u64 now = bpf_ktime_get_ns(), address = GO_ARGUMENT_0(ctx);
-	u32 status = GO_ARGUMENT_2(ctx);
+	u32 old = GO_ARGUMENT_1(ctx), status = GO_ARGUMENT_2(ctx);
+	u64 holder = 0, absence = 0;
+	bool blocked = false;
 	struct strand *goroutine = this_coroutine(address, false);
 
 	count_hit(visible_pid(), RUNTIME, constant());
+	if (old == GO_RUNNABLE && status == GO_RUNNING)
+		holder = (absence = end_absence(coroutine_key(address), &blocked)) ? address : 0;
+	else if (status == GO_WAITING || (status == GO_RUNNABLE && old != GO_WAITING))
+		note_absence(coroutine_key(address), status == GO_WAITING);
 	if (status == GO_RUNNING)
 		resume_coroutine(ctx, goroutine, now);
 	else if (!goroutine)
 		return 0;
 	else if (status == GO_RUNNABLE && goroutine->wait.start)
-		goroutine->wait.woken = now;
+		holder = wake_coroutine(goroutine, ctx, now);
 	else if (status == GO_RUNNABLE || status == GO_WAITING)
 		park_coroutine(goroutine, now, status == GO_WAITING);
 	else if (status == GO_DEAD)
 		end_coroutine(goroutine, now);
+	if (holder)
+		record_holder(ctx, holder, absence, blocked);
 	return 0;
 }
 

@@ -37,6 +37,15 @@ static u64 goroutine_on(u64 m)
 	return g && user_word(g + G_M) == m ? g : user_word(m + M_CURG + 8);
 }
 
+static u64 running_coroutine(struct pt_regs *regs)
+{
+	u64 m = go_thread(user_word(thread_pointer() + TLS_G), regs->sp) ?:
+			go_thread(GO_CURRENT(regs), regs->sp);
+	u64 g = m ? goroutine_on(m) : 0;
+
+	return g && user_word(g + G_M) == m ? g : 0;
+}
+
 /* A call of C counts as a system call. g.syscallsp follows g.sched, whose last word is `bp`. */
 static bool is_outside_go(u64 g)
 {
