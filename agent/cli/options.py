@@ -202,7 +202,7 @@ _EXPORT_OPTIONS = (
         "outputs",
         type=click.Path(dir_okay=False, readable=False, path_type=Path),
         multiple=True,
-        help="Write traces to a .jsonl (OTLP/JSON), .perfetto or .pftrace file. Repeatable.",
+        help="Write traces to a .jsonl (OTLP/JSON), .perfetto, .pftrace or .html. Repeatable.",
     ),
     _output(
         "--otlp-endpoint",

@@ -214,6 +214,7 @@ function frameButton(node, measure) {
 
 function drawFlame(measure, scale) {
   const graph = $(measure);
+  const pixels = graph.clientWidth;
   const buttons = [];
   let rows = 0;
   const place = (node, left, width, depth) => {
@@ -221,6 +222,7 @@ function drawFlame(measure, scale) {
     rows = Math.max(rows, depth + 1);
     const box = { left: `${left * 100}%`, width: `${width * 100}%`, top: `${depth * FLAME_ROW}px` };
     buttons.push(styled(frameButton(node, measure), box));
+    buttons.at(-1).classList.toggle("narrow", width * pixels < 34);
     const children = [...node.children.values()];
     const total = children.reduce((sum, child) => sum + child[measure], 0);
     for (const child of children) {
@@ -327,7 +329,7 @@ function waterfall(rows, culprit) {
     body.append(element("tr", { className },
       styled(element("td", {}, element("code", {}, row.name), element("small", {}, row.notes)), { "--depth": depth }),
       element("td", { className: "figure" }, (row.estimated ? "~" : "") + duration(row.time)),
-      ...normalCell("td", row.normal === null ? "" : row.normal ? duration(row.normal) : "none"),
+      ...normalCell("td", row.normal === null ? "" : row.normal ? duration(row.normal) : "~0"),
       element("td", {}, bars)));
   }
   const hidden = rows.length - body.children.length;

@@ -65,7 +65,7 @@ def _trigger(trigger: TriggerGroup, screen: Screen) -> Iterator[str]:
         facts.append(f"a normal call takes {duration(trigger.normal_ns)}")
     services = ", ".join(trigger.services[:3]) + ", …" * (len(trigger.services) > 3)
     name = screen.paint(screen.cut_name(trigger.trigger, screen.width), "1")
-    yield name + screen.spell(f"  {', '.join(facts)}  {services}".rstrip())
+    yield name + screen.spell(f"{' in ' * bool(services)}{services}: {', '.join(facts)}")
     for caution in basis(trigger):
         yield screen.paint(f"! {caution}", "33")
 

@@ -60,7 +60,8 @@ def cause(found: TraceCause) -> tuple[str, str]:
     elif found.normal is None:
         basis = "by time alone, with too few normal calls to compare"
     else:
-        basis = f"a normal call spends {duration(found.normal) if found.normal else 'none'} there"
+        usual = duration(found.normal) if found.normal else "next to none"  # as it is sampled
+        basis = f"a normal call spends {usual} there"
     return f"{what} in {found.function}" if found.function else what, basis
 
 

@@ -63,7 +63,7 @@ def test_the_example_in_the_text_opens_in_view(saved):
     assert row[:4] == ["21%", "6", "back_off:", "sleeping"]
     shown = run("view", saved, "--trace", row[-1].upper())
     assert shown.count("cause:") == 1
-    assert "cause: 10.0 ms sleeping in back_off; a normal call spends none there" in shown
+    assert "cause: 10.0 ms sleeping in back_off; a normal call spends next to none there" in shown
     with pytest.raises(InputError, match='no trace has the ID "xyz"'):
         run("view", saved, "--trace", "xyz")
 
