@@ -1,6 +1,7 @@
 """Offsets in the running kernel's structures, from its BTF, read with libbpf."""
 
 import ctypes
+import functools
 import re
 import struct
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from .errors import BpfError
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 _STRUCT, _VARIABLE, _SECTION = 4, 14, 15
+_TYPEDEF = 8
 _RECORD = struct.Struct("III")  # struct btf_type, btf_member and btf_var_secinfo
 
 
@@ -31,6 +33,18 @@ def other_field_macros(source: str) -> dict[str, int]:
         for field in sorted(set(re.findall(r"\bBIT_(\w+)", source))):
             macros[f"BIT_{field}"] = btf.bit(field)
     return macros
+
+
+def nested_offset(structure: str, *members: str) -> int:
+    """Of a member of a member, whose type need have no name."""
+    with _Btf() as btf:
+        return btf.nested_offset(structure, members)
+
+
+@functools.cache
+def has_tracepoint(name: str) -> bool:
+    with _Btf() as btf:
+        return btf.find(f"btf_trace_{name}", _TYPEDEF) > 0
 
 
 def preempt_count_macros() -> dict[str, int]:
@@ -75,6 +89,20 @@ class _Btf:
         raise BpfError(
             f"this kernel's BTF has no field {field}; it may lack uprobes or perf events"
         )
+
+    def find(self, name: str, kind: int) -> int:
+        return int(self._libbpf.btf__find_by_name_kind(self._handle, name.encode(), kind))
+
+    def nested_offset(self, structure: str, members: Iterable[str]) -> int:
+        parent, bits = self.find(structure, _STRUCT), 0
+        for member in members:
+            for name, kind, offset in self._members(parent) if parent > 0 else ():
+                if self._libbpf.btf__name_by_offset(self._handle, name).decode() == member:
+                    parent, bits = kind, bits + (offset & 0xFFFFFF)
+                    break
+            else:
+                raise BpfError(f"this kernel's BTF has no field {member} in {structure}")
+        return bits // 8
 
     def per_cpu_variables(self, *names: str) -> dict[str, int]:
         """The offsets of those that exist."""
