@@ -22,6 +22,8 @@ HTTP_METHOD_ORIGINAL = "http.request.method_original"
 HTTP_STATUS = "http.response.status_code"
 RPC_METHOD = "rpc.method"
 DB_OPERATION = "db.operation.name"
+PEER_ADDRESS = "network.peer.address"
+SERVER_PORT = "server.port"
 URL_PATH = "url.path"
 DISTRO_NAME = "telemetry.distro.name"
 
@@ -53,6 +55,7 @@ NORMAL = "tailsnap.normal_ns"  # absent with too few normal calls
 INTERNAL = "tailsnap.internal"  # true, or absent
 DURATION = "tailsnap.duration_ns"
 ESTIMATED = "tailsnap.estimated"
+INFERRED = "tailsnap.inferred"
 FOLDED = "tailsnap.folded"
 INFERRED = "tailsnap.inferred"  # a rule of thumb tied it to this request
 CALLS = "tailsnap.calls"
