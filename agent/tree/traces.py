@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from ...exporters.model import Trace
+from ...exporters.attributes import INFERRED, QUEUED
+from ...exporters.model import Span, Trace
 from ...exporters.text import printable
 from ..model.profile import MAX_COUNT, Profile
 from .folding import FrameTable
@@ -38,11 +40,23 @@ def _trace(profile: Profile, table: FrameTable, max_spans: int) -> Trace:
     root = root_span(profile, exchange)
     parent = parent_of(call, exchange)
     return Trace(
-        build_spans(root, table, events, profile.self_counts, max_spans, offset),
+        _marked(build_spans(root, table, events, profile.self_counts, max_spans, offset)),
         error=error_of(call, exchange),
         traceparent=parent.traceparent,
         link=parent.link,
         counters=_counters(profile, offset, bounded=bool(max_spans)),
+    )
+
+
+def _marked(spans: tuple[Span, ...]) -> tuple[Span, ...]:
+    """Of a request whose turns are inferred, only the time in the queue is its own for certain."""
+    if not spans[0].attributes.get(INFERRED):
+        return spans
+    return tuple(
+        span
+        if span.name == QUEUED
+        else replace(span, attributes={**span.attributes, INFERRED: True})
+        for span in spans
     )
 
 
