@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, probes, tables
+from . import agent, decoding, normal_calls, probes, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "slowdown": probes.slowdown,
     "samples": probes.samples,
     "idle": agent.idle,
+    "normal-calls": normal_calls.normal_calls,
     "freeze": agent.freeze,
     "many": agent.many,
     "dwarf": decoding.dwarf,

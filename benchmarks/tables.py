@@ -20,10 +20,11 @@ _ALONE = ("Measure", "Result", "Target")
 COST = Table("What does it cost the traced program?", _beside("Cost", "Tailsnap", "bpftrace"))
 CATCHING = Table("Does it catch slow calls, and in time?", _ALONE)
 IDLE = Table("What does an idle agent use?", _beside("With 10 triggers", "Tailsnap", "funcslower"))
+NORMAL = Table("What do normal calls add to the agent?", _ALONE)
 DECODE_TIME = Table("How fast is decoding?", _beside("Recording", "Tailsnap", "`perf script`"))
 DECODE_MEMORY = Table("How much memory does decoding take?", DECODE_TIME.columns)
 GROWTH = Table("What does ten times the load cost?", _beside("Load", "Full load", "A tenth of it"))
-TABLES = (COST, CATCHING, IDLE, DECODE_TIME, DECODE_MEMORY, GROWTH)
+TABLES = (COST, CATCHING, IDLE, NORMAL, DECODE_TIME, DECODE_MEMORY, GROWTH)
 
 
 @dataclass(frozen=True)

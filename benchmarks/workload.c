@@ -82,6 +82,9 @@ int main(void)
 		if (!strcmp(command, "handle"))
 			for (long i = 0; i < first; i++)
 				handle(second);
+		if (!strcmp(command, "fast"))
+			for (long i = 0; i < first; i++)
+				timed(0, second);
 		if (!strcmp(command, "threads"))
 			in_threads(first);
 		printf("%lld\n", strcmp(command, "timed") ? now() - start : timed(first, second));

@@ -1,15 +1,21 @@
 """A fine histogram of a trigger's calls, for those triggers that need one."""
 
+from collections import Counter
 from ctypes import c_uint32
 
 from . import layout
 from .maps import Maps
 
 _WRAP = 2**32
+_FINE = 2 << layout.LENGTH_BITS
+_COARSE = layout.LENGTH_BUCKETS - _FINE
 
 
-def bucket_limit(bucket: int) -> int:
-    """The longest call that falls in it, in nanoseconds."""
+def _limit(bucket: int, threshold: int) -> int:
+    """The longest call that falls in it, in nanoseconds. src/normal.c has the other half."""
+    if bucket >= _COARSE:
+        step = threshold // (2 * layout.LENGTH_BUCKETS) + 1
+        return threshold + (bucket - _COARSE + 1 - _FINE // 2) * step
     shift = max(0, (bucket >> layout.LENGTH_BITS) - 1)
     return ((bucket - (shift << layout.LENGTH_BITS) + 1) << shift) * layout.LENGTH_UNIT - 1
 
@@ -30,16 +36,17 @@ class Lengths:
         if self._taken.pop(index, None):
             self._histograms.discard(c_uint32(index))
 
-    def take(self, index: int) -> tuple[dict[int, int], int]:
-        """New calls, counted by the limits of their buckets; and the longest call ever."""
+    def take(self, index: int, threshold: int) -> tuple[Counter[int], int]:
+        """New calls, counted by the limits of their buckets; and the longest call ever.
+
+        `threshold` is the one that was in force for them.
+        """
         histogram = self._histograms[c_uint32(index)]
         taken, self._taken[index] = self._taken[index], (counts := bytes(histogram.counts))
-        if counts == taken:
-            return {}, histogram.longest
-        pairs = zip(memoryview(counts).cast("I"), memoryview(taken).cast("I"), strict=True)
-        news = {
-            bucket_limit(at): (now - old) % _WRAP
-            for at, (now, old) in enumerate(pairs)
-            if now != old
-        }
+        news: Counter[int] = Counter()
+        if counts != taken:
+            pairs = zip(memoryview(counts).cast("I"), memoryview(taken).cast("I"), strict=True)
+            for bucket, (now, before) in enumerate(pairs):
+                if now != before:
+                    news[_limit(bucket, threshold)] += (now - before) % _WRAP
         return news, histogram.longest

@@ -17,7 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 from .address import parse_address
 from .errors import SettingsError
-from .metrics import DURATION_BOUNDS, Metrics
+from .metrics import DURATION_BOUNDS, Metrics, Series
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +69,7 @@ class _Catalogue(Collector):
             if metric.kind == "histogram":
                 family = core.HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
                 for key, series in readings.items():
-                    buckets = list(zip(_BOUNDS, accumulate(series.buckets), strict=True))
-                    family.add_metric(key, buckets, series.value / 1e9)
+                    family.add_metric(key, list(_buckets(series)), series.value / 1e9)
                 yield family
             else:
                 kind = (
@@ -80,6 +79,16 @@ class _Catalogue(Collector):
                 for key, series in readings.items():
                     numbers.add_metric(key, series.value)
                 yield numbers
+
+
+def _buckets(series: Series) -> Iterator[tuple[str, float] | tuple[str, float, core.Exemplar]]:
+    """Only OpenMetrics has exemplars. The older text format leaves them out."""
+    for index, (bound, count) in enumerate(zip(_BOUNDS, accumulate(series.buckets), strict=True)):
+        if each := series.exemplars.get(index):
+            ids = {"trace_id": each.trace_id.hex(), "span_id": f"{each.span_id:016x}"}
+            yield bound, count, core.Exemplar(ids, each.seconds, each.time / 1e9)
+        else:
+            yield bound, count
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .text import printable
@@ -94,10 +95,19 @@ LAST_EXPORT_TIMESTAMP_SECONDS = _define("gauge", "last_export_timestamp_seconds"
 
 
 @dataclass(frozen=True, slots=True)
+class Exemplar:
+    seconds: float
+    time: int  # nanoseconds since the epoch
+    trace_id: bytes
+    span_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class Series:
     since: int  # nanoseconds since the epoch
     value: float = 0  # for the histogram, the sum in nanoseconds
     buckets: tuple[int, ...] = ()  # not cumulative
+    exemplars: Mapping[int, Exemplar] = field(default_factory=dict)  # by bucket
 
 
 Readings = dict[Metric, dict[tuple[str, ...], Series]]
@@ -136,9 +146,19 @@ class Metrics:
             key, series = self._find(CALL_DURATION_SECONDS, {"trigger": trigger})
             before = series.buckets or (0,) * (len(DURATION_BOUNDS) + 1)
             buckets = tuple(old + new for old, new in zip(before, counts, strict=True))
-            self._series[CALL_DURATION_SECONDS][key] = Series(
-                series.since, series.value + total_ns, buckets
+            self._series[CALL_DURATION_SECONDS][key] = replace(
+                series, value=series.value + total_ns, buckets=buckets
             )
+
+    def set_exemplar(self, trigger: str, exemplar: Exemplar) -> None:
+        with self._lock:
+            key, series = self._find(CALL_DURATION_SECONDS, {"trigger": trigger})
+            if series.buckets:  # else the trigger has been removed
+                latest = {
+                    **series.exemplars,
+                    bisect_left(DURATION_BOUNDS, exemplar.seconds): exemplar,
+                }
+                self._series[CALL_DURATION_SECONDS][key] = replace(series, exemplars=latest)
 
     def value(self, metric: Metric, /, **labels: str) -> float:
         """The sum over the labels that are not given. For the histogram, the count of calls."""

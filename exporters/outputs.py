@@ -15,6 +15,7 @@ from . import attributes as names
 from .delivery import DELIVERED, FAILED, PARTIAL, QUEUE_FULL, SPOOLED, Deliveries, Job
 from .envelope import pack
 from .errors import SettingsError
+from .exemplars import note_exemplar
 from .lane import PATIENCE, Lane
 from .metrics import Metrics
 from .model import Trace
@@ -131,6 +132,8 @@ class Outputs:
             for finish in reporters:
                 finish(FAILED)
             raise
+        if trigger is not None:
+            note_exemplar(self._metrics, trigger, trace.root, payload)
         for lane, finish in zip(self._entrances, reporters, strict=True):
             lane.put(Job(trigger, payload, finish))
 

@@ -17,6 +17,7 @@ from ...exporters.model import Attributes
 from ...exporters.outputs import ExportSettings, Outputs, check_settings
 from ...exporters.text import printable
 from ..config.settings import DEFAULT_MAX_SPANS
+from ..config.threshold import parse_threshold
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..decode.decoder import Decoder
 from ..decode.function_names import names_function
@@ -31,7 +32,7 @@ from ..model.normal import NormalCall
 from ..model.snapshot import Snapshot
 from ..session.priority import raise_descriptor_limit
 from .help import HeadedCommand
-from .options import COUNT, DIRECTORY, DURATION, MAX_SPANS, SPEC, export_options
+from .options import COUNT, DIRECTORY, MAX_SPANS, SPEC, export_options, parsed
 from .progress import Progress
 from .recorded_files import RecordedFiles
 from .recording_file import locate
@@ -55,6 +56,12 @@ _PROBLEMS = {
 }
 
 
+def _parse_duration(text: str) -> int | None:
+    if (threshold := parse_threshold(text)).quantile:
+        raise InputError("only live tracing learns a percentile", "Give a duration, such as 5ms.")
+    return threshold.slower_than
+
+
 @click.command("decode", cls=HeadedCommand)
 @click.argument("file", type=click.Path(readable=False, allow_dash=True, path_type=Path))
 @click.option(
@@ -71,7 +78,11 @@ _PROBLEMS = {
     multiple=True,
     help="Make a trace of each call of this function, not of each thread. Repeatable.",
 )
-@click.option("--slower-than", type=DURATION, help="Keep only the calls that take longer.")
+@click.option(
+    "--slower-than",
+    type=parsed("DURATION", _parse_duration),
+    help="Keep only the calls that take longer.",
+)
 @click.option("--include-kernel", is_flag=True, help="Show kernel frames of samples too.")
 @click.option(
     "--max-spans",

@@ -74,6 +74,8 @@ def parse_annotation(text: str, pod: str, uid: str, policy: AnnotationPolicy) ->
 def _rule(entry: Section, name: str, uid: str, policy: AnnotationPolicy) -> Rule:
     entry.require("slower_than", "10ms")
     trigger = read_trigger(entry, policy.limits, policy.max_spans)
+    if trigger.quantile:
+        trigger = replace(trigger, slower_than=policy.min_slower_than)
     for key in ("slower_than", "still_running_after"):
         if key in entry.entries and getattr(trigger, key) < policy.min_slower_than:
             raise entry.entries[key].error(

@@ -12,6 +12,7 @@ _FEWEST_IN_A_ROUND = 20
 # Calls above the quantile: enough to start with, and enough to forget older calls.
 _FIRST_TAIL, _FULL_TAIL = 3, 20
 _INCIDENT = 3  # times the expected share of slow calls
+_DRIFT = 1.1  # up to this many times the threshold, a call is no sign of an incident
 
 
 def quantile_of(lengths: Mapping[int, int], quantile: float) -> int:
@@ -79,7 +80,8 @@ class ThresholdLearner:
         return calls * (1 - self._quantile)
 
     def _is_incident(self, calls: _Calls) -> bool:
-        slow = sum(n for length, n in calls.lengths.items() if length > (self.threshold or 0))
+        beyond = (self.threshold or 0) * _DRIFT
+        slow = sum(count for length, count in calls.lengths.items() if length > beyond)
         # A threshold that rests on few calls may itself be off.
         factor = _INCIDENT + _FULL_TAIL / self._tail(self._window.lengths.total())
         total = calls.lengths.total()

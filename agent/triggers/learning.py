@@ -106,8 +106,11 @@ class Learning:
 
     def _take(self, definition: Definition, measured: _Measured) -> Counter[int]:
         """The new calls. One whose end was not seen ended before it could be followed."""
-        news, measured.longest = self._lengths.take(definition.index)
-        measured.lengths.update(lengths := Counter(news))
+        threshold = definition.kernel_threshold
+        lengths, measured.longest = self._lengths.take(definition.index, threshold)
+        if self._measures_all:
+            for length, count in lengths.items():  # to three figures, so that it stays small
+                measured.lengths[round(length, 3 - len(str(length)))] += count
         calls = self._table.calls(definition)
         begun, measured.calls = int(calls - measured.calls), calls
         if definition.overdue and (untimed := begun - lengths.total()) > 0:

@@ -132,7 +132,7 @@ static void finish(void *ctx, struct strand *strand, struct call_state *call, st
 	}
 	if (end.outcome != SNAPSHOT && !(call->flags & CALL_INNER) &&
 	    (!end.flags || call->flags & CALL_END_HIDDEN))
-		count_length(index, duration);
+		count_length(index, duration, trigger->threshold);
 	/* Where ends are hidden, the ones that are seen are not a fair sample. */
 	if (duration <= trigger->threshold && end.outcome == RETURNED && !end.flags &&
 	    !(call->flags & CALL_END_HIDDEN) && is_sampled(index, end.time))

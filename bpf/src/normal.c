@@ -8,11 +8,20 @@
 BPF_HASH(call_lengths, u32, struct call_lengths, MAX_MEASURED_TRIGGERS); /* Python adds the keys */
 BPF_ARRAY(normal_samplers, struct normal_sampler, MAX_TRIGGERS);
 
-/* Each doubling of the length has 2^LENGTH_BITS buckets. */
-static void count_length(u32 index, u64 duration)
+/*
+ * Each doubling of the length has 2^LENGTH_BITS buckets. The last few are finer still, and lie
+ * around the threshold: where calls are all alike, a wider one may hold far more than the tail.
+ * lengths.py reads them.
+ */
+#define FINE_BUCKETS (2 << LENGTH_BITS)
+#define COARSE_BUCKETS (LENGTH_BUCKETS - FINE_BUCKETS)
+
+static void count_length(u32 index, u64 duration, u64 threshold)
 {
 	struct call_lengths *lengths = call_lengths.lookup(&index);
 	u64 units = duration / LENGTH_UNIT, bits = units >> (LENGTH_BITS + 1), shift, bucket;
+	u64 step = threshold / (2 * LENGTH_BUCKETS) + 1;
+	u64 fine = duration - threshold - 1 + step * (FINE_BUCKETS / 2);
 
 	if (!lengths)
 		return;
@@ -20,7 +29,9 @@ static void count_length(u32 index, u64 duration)
 	for (int step = 1; step < 64; step *= 2)
 		bits |= bits >> step;
 	shift = __builtin_popcountll(bits);
-	bucket = smaller((shift << LENGTH_BITS) + (units >> shift), LENGTH_BUCKETS - 1);
+	bucket = smaller((shift << LENGTH_BITS) + (units >> shift), COARSE_BUCKETS - 1);
+	if (fine < step * FINE_BUCKETS)
+		bucket = COARSE_BUCKETS + fine / step;
 	OPAQUE(bucket);
 	lock_xadd(&lengths->counts[bucket % LENGTH_BUCKETS], 1);
 	if (duration > lengths->longest)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Self
 
+from opentelemetry.sdk.metrics import Exemplar
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -111,4 +112,8 @@ def _histogram(labels: dict[str, str], series: Series, now: int) -> sdk.Histogra
         # The kernel keeps neither, and None leaves them out of the request.
         min=None,
         max=None,
+        exemplars=[
+            Exemplar({}, each.seconds, each.time, each.span_id, int.from_bytes(each.trace_id))
+            for each in series.exemplars.values()
+        ],
     )

@@ -3,6 +3,7 @@
  * For each call it prints its number, its planted cause and its length in nanoseconds.
  */
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,8 @@ int main(int argc, char **argv)
 {
 	pthread_t thread;
 
+	/* So that little else on the machine makes a call slow. */
+	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1});
 	sem_init(&wanted, 0, 0);
 	sem_init(&held, 0, 0);
 	pthread_create(&thread, NULL, refresher, NULL);

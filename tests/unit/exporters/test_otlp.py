@@ -1,3 +1,4 @@
+import base64
 import email.utils
 import logging
 import subprocess
@@ -69,6 +70,18 @@ def test_counters_and_the_histogram_are_pushed_with_the_final_ledger(export, rec
     assert (histogram["explicitBounds"][0], len(histogram["bucketCounts"])) == (1e-6, 27)
     resource = receiver.sent("metrics")[0].json["resourceMetrics"][0]["resource"]
     assert attributes_of(resource)["service.name"] == "tailsnap"
+
+
+def test_the_histogram_points_at_the_latest_trace_in_a_bucket(export, receiver, metrics):
+    metrics.add_durations("t", [0] * 27, 0)
+    export([slow_call()] * 2, to=receiver)
+    [exemplar] = receiver.metrics()["tailsnap_call_duration_seconds"]["t",]["exemplars"]
+    latest = receiver.traces()[-1]
+    assert tuple(base64.b64decode(exemplar[key]).hex() for key in ("traceId", "spanId")) == (
+        latest.trace_id,
+        latest.span_id,
+    )
+    assert exemplar["asDouble"] == latest.duration / 1e9
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
