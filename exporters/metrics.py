@@ -63,6 +63,8 @@ TRIGGER_BACKOFFS = _define("counter", "trigger_backoffs_total", "trigger action"
     "Times that the trigger went over its overhead budget, by what was done about it.")
 ATTACH_ERRORS = _define("counter", "attach_errors_total", "trigger reason",
     "Failures to attach the trigger to a matching process.")
+UNTIMED_CONNECTIONS = _define("counter", "untimed_connections_total", "trigger reason",
+    "Connections whose requests could not be timed at the socket.")
 LOST_RECORDS = _define("counter", "lost_records_total", "reason",
     "Records that were dropped or overwritten before they were read.")
 DECODE_ERRORS = _define("counter", "decode_errors_total", "reason",
