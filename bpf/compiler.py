@@ -22,8 +22,8 @@ _SOURCES = (
     *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),
     "thread_context",
-    *("endings", "calls", "landings", "gate", "ticks", "waits", "coroutines"),
-    *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go"),
+    *("endings", "calls", "entry_points", "landings", "gate", "ticks", "waits", "coroutines"),
+    *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go", "runtimes/go_headers"),
     "runtimes/hotspot",
     *("hooked_calls", "polls_x86_64", "stalls"),
 )

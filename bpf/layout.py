@@ -49,7 +49,9 @@ CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
 EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED SAMPLED")
-SiteFlag = IntFlag("SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT", start=1 << 8)
+SiteFlag = IntFlag(
+    "SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT JOINS", start=1 << 8
+)
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
 HolderEvent = IntEnum("HolderEvent", "RESUMING WAKING", start=0)
@@ -57,7 +59,8 @@ RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
 SectionOf = IntEnum("SectionOf", "TICK WAIT", start=0)
 DescriptorKind = IntEnum("DescriptorKind", "NONE SOCKET STORAGE OTHER", start=0)
 TargetFlag = IntFlag("TargetFlag", "BLOCK_IO FAULT NOTHING SEVERAL EPOLL")
-OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING", start=0)
+OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING COUNTED COUNTED_AT", start=0)
+OperandMoment = IntEnum("OperandMoment", "ENTRY END RESULT", start=0)
 EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL", start=0)
 Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
 EndReason = IntEnum("EndReason", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
@@ -272,6 +275,8 @@ class OperandFetch(Structure):
         register_size=c_int8,
         loads=c_uint8,
         kind=c_uint8,
+        length_word=c_int8,
+        moment=c_uint8,
     )
 
 
@@ -310,6 +315,9 @@ class Arguments(Structure):
         kind=c_uint64,
         strand=StrandKey,
         trigger=c_uint64,
+        unfinished=c_uint64,
+        sp=c_uint64,
+        stack_base=c_uint64,
         lengths=c_int64 * MAX_ARGUMENTS,
         values=c_uint8 * ARGUMENT_BYTES * MAX_ARGUMENTS,
     )

@@ -21,7 +21,17 @@ from .thread_contexts import ThreadContexts
 from .triggers import Triggers
 from .uprobes import has_links
 
-_PER_TRIGGER = ("on_entry", "on_exit", "on_tail_call", "on_return", "on_poll", "on_poll_return")
+_PER_TRIGGER = (
+    "on_entry",
+    "on_exit",
+    "on_tail_call",
+    "on_naming",
+    "on_dismissal",
+    "on_go_headers",
+    "on_return",
+    "on_poll",
+    "on_poll_return",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from ...exporters.text import printable
 from ..hardware.choice import Choice
 from ..model.snapshot import Call, Outcome, PtRecording, Region, Snapshot, Thread
 from ..targets.regions import ProcessFiles
-from .arguments import argument_values
+from .arguments import argument_values, request_fields
 from .attached import AttachedTrigger
 from .record_set import RecordSet
 from .thread_context import with_thread_context
@@ -96,6 +96,7 @@ def _call(attached: AttachedTrigger, ending: layout.Ending, outcome: Outcome) ->
         outcome,
         attached.threshold_at(ending.time),
         attributes=argument_values(trigger.arguments, ending.arguments),
+        request_fields=request_fields(trigger.arguments, ending.arguments),
         end_estimated=bool(ending.flags & EndingFlag.ESTIMATED),
     )
     if trigger.quantile:

@@ -2,11 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from ..errors import InputError
 
 MAX_ARGUMENTS = 4
 MAX_DEREFERENCES = 3
+RESULT = -1  # in place of an argument's index
+
+
+class Form(StrEnum):
+    INTEGER = auto()
+    C_STRING = auto()  # the value points to text
+    COUNTED = auto()  # it does too, and the next register has the length
+    COUNTED_AT = auto()  # it points to a pointer and a length
+    NOTHING = auto()  # this probe does not read it
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,17 +24,19 @@ class Argument:
     """Take argument `index`; for each of `loads`, add it and read a pointer; then add `offset`."""
 
     name: str
-    index: int  # 0 to 5
+    index: int  # 0 to 5, or RESULT
     loads: tuple[int, ...] = ()
     offset: int = 0
-    string: bool = False  # cstr(...): the result points to text
+    form: Form = Form.INTEGER
+    at_return: bool = False  # memory is read when the call ends
+    is_field: bool = False  # of a request, so its bytes go to the sandbox and not into a span
 
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,127}")
 _RESERVED = re.compile(r"tailsnap\..*|thread\.(id|name)|code\.(stacktrace|function|file|line).*")
-_EXPRESSION = re.compile(r"([*(]{0,16})arg([0-9]{1,2})(.*)")
+_EXPRESSION = re.compile(r"([*(]{0,16})(?:arg([0-9]{1,2})|ret)(.*)")
 _STEP = re.compile(r"\)|[+-](?:0x[0-9a-f]{1,8}|[0-9]{1,10})")
-_EXAMPLES = "Write arg0, *(arg0+8), cstr(arg1) or cstr(*(arg0+8))."
+_EXAMPLES = "Write arg0, *(arg0+8), cstr(*(arg0+8)), gostr(arg1), ret or cstr(arg1)@return."
 
 
 def parse_argument(text: str) -> Argument:
@@ -40,8 +52,9 @@ def parse_argument(text: str) -> Argument:
         raise InputError(f'Tailsnap sets the attribute "{name}" itself', "Choose another name.")
 
     compact = "".join(expression.lower().split())
-    string = re.fullmatch(r"cstr\((.*)\)", compact)
-    if not (value := _value(string[1] if string else compact)):
+    at_return, compact = compact.endswith("@return"), compact.removesuffix("@return")
+    string = re.fullmatch(r"(cstr|gostr)\((.*)\)", compact)
+    if not (value := _value(string[2] if string else compact)):
         raise InputError(f'"{expression}" is not an expression for an argument', _EXAMPLES)
     index, (*loads, offset) = value
     if index > 5:
@@ -54,7 +67,14 @@ def parse_argument(text: str) -> Argument:
         raise InputError(f'an offset in "{expression}" is too large', "Keep it under 2 GiB.")
     if name == "traceparent" and not string:
         raise InputError("traceparent must be text", f"Write traceparent=cstr({expression}).")
-    return Argument(name, index, tuple(loads), offset, string is not None)
+    form = _form(string[1], string[2]) if string else Form.INTEGER
+    return Argument(name, index, tuple(loads), offset, form, at_return or index == RESULT)
+
+
+def _form(function: str, operand: str) -> Form:
+    if function == "cstr":
+        return Form.C_STRING
+    return Form.COUNTED if operand.strip("()").isalnum() else Form.COUNTED_AT
 
 
 def _value(text: str) -> tuple[int, list[int]] | None:
@@ -75,4 +95,4 @@ def _value(text: str) -> tuple[int, list[int]] | None:
             pending.pop()
         else:
             return None
-    return None if pending else (int(match[2]), offsets)
+    return None if pending else (int(match[2] or RESULT), offsets)

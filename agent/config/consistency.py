@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..errors import InputError
-from .argument import MAX_ARGUMENTS
+from .argument import MAX_ARGUMENTS, RESULT
 from .settings import CaptureSettings, ExitProbe, Trigger
 from .trigger_spec import SpecKind
 
@@ -37,6 +37,9 @@ def consistent_trigger(trigger: Trigger, spell: Spelling) -> Trigger:
             raise Contradiction("until", f"{until} {untimed}", next_step)
         if trigger.exit_probe is not ExitProbe.AUTO:
             raise Contradiction("exit_probe", f"{exit_probe} {untimed}", next_step)
+        if late := [each.name for each in trigger.arguments if each.at_return]:
+            cause = f'"{late[0]}" is read when the call ends, which {untimed}'
+            raise Contradiction("attribute", cause, next_step)
     elif trigger.spec.kind is SpecKind.USDT and not trigger.until:
         raise Contradiction(
             "slower_than",
@@ -49,6 +52,9 @@ def consistent_trigger(trigger: Trigger, spell: Spelling) -> Trigger:
             f"{exit_probe} overdue catches a function's return, but {until} ends the call",
             "Remove one of them.",
         )
+    if trigger.until and any(each.index == RESULT for each in trigger.arguments):
+        cause = f"ret is a function's return value, but {until} ends the call"
+        raise Contradiction("attribute", cause, "Remove one of them.")
     if len(trigger.until) > MAX_UNTIL:
         raise Contradiction("until", f"too many {until} probes", f"Give {MAX_UNTIL} at most.")
     if any(replace(end, text=trigger.spec.text) == trigger.spec for end in trigger.until):

@@ -1,12 +1,20 @@
 """`--attribute`: telling the kernel where the arguments are."""
 
 from ...bpf import layout
-from ...bpf.layout import OperandKind
+from ...bpf.layout import OperandKind, OperandMoment
 from ...bpf.programs import Programs
 from ..arch.abi import REGISTER_WORDS
-from ..config.argument import Argument
+from ..config.argument import RESULT, Argument, Form
 from ..errors import InputError
 from ..model.plan import Operand, Placement
+
+_KINDS = {
+    Form.INTEGER: OperandKind.INTEGER,
+    Form.C_STRING: OperandKind.STRING,
+    Form.COUNTED: OperandKind.COUNTED,
+    Form.COUNTED_AT: OperandKind.COUNTED_AT,
+    Form.NOTHING: OperandKind.NONE,
+}
 
 
 class OperandTable:
@@ -23,11 +31,36 @@ class OperandTable:
         return index
 
 
+def _registers(argument: Argument, placement: Placement) -> tuple[int, ...]:
+    """Of a function: the argument's own, and those that follow it."""
+    if argument.index == RESULT:
+        return placement.convention.result_registers
+    return placement.convention.argument_registers[argument.index :]
+
+
+def _length_word(argument: Argument, placement: Placement) -> int:
+    if argument.form is not Form.COUNTED:
+        return -1
+    if placement.is_function and (following := _registers(argument, placement)[1:]):
+        return REGISTER_WORDS[following[0]]
+    raise InputError(
+        f"{placement.name} has no pair of registers at arg{argument.index}",
+        "For a string whose pointer and length are in memory, give their address: gostr(arg0+0).",
+        reason="no_argument",
+    )
+
+
+def _moment(argument: Argument) -> OperandMoment:
+    if argument.index == RESULT:
+        return OperandMoment.RESULT
+    return OperandMoment.END if argument.at_return else OperandMoment.ENTRY
+
+
 def _source(argument: Argument, placement: Placement) -> Operand:
     if placement.is_function:
-        return Operand(-8, placement.convention.argument_registers[argument.index])
+        return Operand(-8, _registers(argument, placement)[0])
     operands = placement.operands
-    if argument.index < len(operands) and (operand := operands[argument.index]):
+    if 0 <= argument.index < len(operands) and (operand := operands[argument.index]):
         return operand
     raise InputError(
         f"{placement.name} has no arg{argument.index} that can be read",
@@ -38,6 +71,12 @@ def _source(argument: Argument, placement: Placement) -> Operand:
 
 def _operand(argument: Argument, placement: Placement) -> layout.OperandFetch:
     source = _source(argument, placement)
+    if source.indirect and argument.at_return:
+        raise InputError(
+            f"arg{argument.index} of {placement.name} is in memory, and may be gone by the end",
+            "Read it without @return.",
+            reason="no_argument",
+        )
     offsets, sizes = [*argument.loads, argument.offset], [8] * len(argument.loads)
     if source.indirect:
         offsets.insert(0, source.value)
@@ -48,7 +87,9 @@ def _operand(argument: Argument, placement: Placement) -> layout.OperandFetch:
         word=-1 if source.register is None else REGISTER_WORDS[source.register],
         register_size=8 if source.indirect else source.size,
         loads=len(sizes),
-        kind=OperandKind.STRING if argument.string else OperandKind.INTEGER,
+        kind=_KINDS[argument.form],
+        length_word=_length_word(argument, placement),
+        moment=_moment(argument),
     )
     operand.offsets[: len(offsets)] = offsets
     operand.sizes[: len(sizes)] = sizes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...bpf.layout import SiteFlag, site_constant
-from ..config.argument import Argument
+from ..config.argument import Argument, Form
 from ..model.plan import Site
 from ..targets.mapped_file import MappedFile
 from .arguments import OperandTable
@@ -41,7 +41,8 @@ def entry_probe(
     placement = start.placement
     site = placement.cheap_entry
     distance = site.offset - placement.entry.offset
-    if arguments or not 0 <= distance <= _MAX_DISTANCE or site.frame > _MAX_FRAME:
+    reads = any(each.form is not Form.NOTHING for each in arguments)
+    if reads or not 0 <= distance <= _MAX_DISTANCE or site.frame > _MAX_FRAME:
         site, distance = placement.entry, 0
     if placement.loops_to_entry:
         flags |= SiteFlag.LOOPS

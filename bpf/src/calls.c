@@ -10,6 +10,8 @@ static struct strand *caller(struct pt_regs *regs, u64 site)
 /* Whether this hit of the entry is part of `call`, by recursion or by a jump to the start. */
 static bool continues(struct call_state *call, s64 position, u64 base, u64 site)
 {
+	if (site & SITE_JOINS)
+		return true;
 	if (!(site & SITE_FRAMED) || call->flags & CALL_LEFT)
 		return false;
 	if (position > call->position &&
@@ -97,7 +99,7 @@ int on_entry(struct pt_regs *ctx)
 	if (!(site & SITE_SNAPSHOT) && !in_any_call(strand))
 		forget_earlier_calls(strand);
 	if (SITE_OPERANDS(site) && !inner)
-		read_arguments(strand, site);
+		read_arguments(strand, site, ctx->sp, base);
 
 	call->trigger = index;
 	call->position = position;
@@ -142,6 +144,7 @@ int on_exit(struct pt_regs *ctx)
 		finish(NULL, strand, call, unseen_end(call, UNWOUND));
 	} else {
 		call->flags &= ~CALL_LEFT;
+		finish_arguments(strand, call, end.time);
 		finish(ctx, strand, call, end);
 	}
 	retire_coroutine(strand);
@@ -204,6 +207,7 @@ int on_return(struct pt_regs *ctx)
 	if (!(site & SITE_BREAKPOINT) && !flags)
 		call->flags &= ~CALL_END_HIDDEN;
 	call->flags &= ~CALL_LEFT;
+	finish_arguments(strand, call, now);
 	finish(ctx, strand, call, (struct end){now, RETURNED, flags});
 	retire_coroutine(strand);
 	return 0;

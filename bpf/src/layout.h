@@ -258,8 +258,13 @@ struct operand_fetch {
 	s8 register_size;
 	u8 loads;
 	u8 kind;
+	s8 length_word; /* with OPERAND_COUNTED */
+	u8 moment;
 };
-enum operand_kind { OPERAND_NONE, OPERAND_INTEGER, OPERAND_STRING };
+/* A counted string is a pointer and a length: in two registers, or at an address. */
+enum operand_kind { OPERAND_NONE, OPERAND_INTEGER, OPERAND_STRING, OPERAND_COUNTED, OPERAND_COUNTED_AT };
+/* With MOMENT_END, the registers are the entry's and the memory is the end's. */
+enum operand_moment { MOMENT_ENTRY, MOMENT_END, MOMENT_RESULT };
 
 struct operands {
 	struct operand_fetch each[MAX_ARGUMENTS];
@@ -303,6 +308,8 @@ struct arguments {
 	u64 kind;
 	struct strand_key strand;
 	u64 trigger;
+	u64 unfinished;     /* the set of operands, while any waits for the call's end */
+	u64 sp, stack_base; /* at the entry */
 	s64 lengths[MAX_ARGUMENTS]; /* negative where the memory could not be read */
 	u8 values[MAX_ARGUMENTS][ARGUMENT_BYTES];
 };
@@ -325,4 +332,5 @@ enum site_flag {
 	SITE_LOOPS = 1 << 11,
 	SITE_SNAPSHOT = 1 << 12,
 	SITE_BREAKPOINT = 1 << 13,
+	SITE_JOINS = 1 << 14, /* a hit inside a call is part of that call */
 };

@@ -50,3 +50,18 @@ def test_a_script_that_calls_back_100000_times_is_one_trace_within_the_span_limi
     assert len(list(trace.walk())) <= 200
     assert trace.time_in("evalGenericCommand") == approx(trace.duration, rel=0.1), str(trace)
     assert trace.find("evalGenericCommand", "call")
+
+
+def test_with_no_trigger_slow_commands_are_named_and_a_blocked_client_is_not_slow(redis):
+    load = ("redis-benchmark", "-s", redis.socket, "-t", "get", "-c", 2, "-n", 2_000_000)
+    with (
+        Attached(redis.pid, "--slower-than", "150ms") as tailsnap,
+        started(*load, stdout=subprocess.DEVNULL),
+    ):
+        tailsnap.until(lambda: tailsnap.metric("calls_total") > 1000)
+        redis.cli("blpop", "nothing", "0.3")
+        redis.cli("debug", "sleep", "0.2")
+        traces = tailsnap.stop()
+    [sleep] = (trace for trace in traces if trace.name != "GET")  # a GET may be preempted
+    assert sleep.name == sleep.attributes["db.operation.name"] == "DEBUG"
+    assert sleep.time_in("debugCommand", "[blocked]") > 190 * MS, str(sleep)

@@ -1,4 +1,4 @@
-"""The layout of Go's structures, from the descriptions that reflection uses. Stripping keeps them."""
+"""The layout of Go's structures, from what reflection uses, which stripping keeps."""
 
 import struct
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.programs import MS, ROOT
-from tailsnap.agent.config.argument import Argument
+from tailsnap.agent.config.argument import Argument, Form
 from tailsnap.agent.config.configuration import parse_configuration, read_file
 from tailsnap.agent.config.rule import Match
 from tailsnap.agent.config.settings import Limits
@@ -89,7 +89,7 @@ def test_names_that_yaml_would_take_for_numbers_or_booleans_stay_as_written():
 @pytest.mark.parametrize("form", ["{Q: cstr(arg0)}", "[Q=cstr(arg0)]", "Q=cstr(arg0)"])
 def test_attributes_are_a_mapping_a_list_or_one(form):
     trigger = rule(f"match: {{unit: a}}, attribute: {form}").trigger
-    assert trigger.arguments == (Argument("Q", 0, string=True),)
+    assert trigger.arguments == (Argument("Q", 0, form=Form.C_STRING),)
 
 
 def test_triggers_can_share_settings_through_anchors():

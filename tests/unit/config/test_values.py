@@ -1,6 +1,6 @@
 import pytest
 
-from tailsnap.agent.config.argument import Argument, parse_argument
+from tailsnap.agent.config.argument import RESULT, Argument, Form, parse_argument
 from tailsnap.agent.config.callgraph_mode import parse_callgraph_mode
 from tailsnap.agent.config.duration import parse_duration
 from tailsnap.agent.config.event_spec import EventSpec, parse_events
@@ -45,11 +45,20 @@ from tailsnap.agent.errors import InputError
             TimerResolution("custom", pt_terms=(("cyc", 1), ("psb_period", 2))),
         ),
         (parse_argument, "id=arg0", Argument("id", 0)),
-        (parse_argument, "db.query = CSTR( arg1 )", Argument("db.query", 1, string=True)),
-        (parse_argument, "q=cstr(*(arg0+8))", Argument("q", 0, (8,), 0, True)),
+        (parse_argument, "db.query = CSTR( arg1 )", Argument("db.query", 1, form=Form.C_STRING)),
+        (parse_argument, "q=cstr(*(arg0+8))", Argument("q", 0, (8,), 0, Form.C_STRING)),
         (parse_argument, "q=*arg2+8", Argument("q", 2, (0,), 8)),
         (parse_argument, "q=**(arg0+010)", Argument("q", 0, (10, 0))),
-        (parse_argument, "q=cstr(*(*(arg5+0x10)-8)+4)", Argument("q", 5, (16, -8), 4, True)),
+        (
+            parse_argument,
+            "q=cstr(*(*(arg5+0x10)-8)+4)",
+            Argument("q", 5, (16, -8), 4, Form.C_STRING),
+        ),
+        (parse_argument, "q=gostr(arg1)", Argument("q", 1, form=Form.COUNTED)),
+        (parse_argument, "q=gostr(arg1+0)", Argument("q", 1, form=Form.COUNTED_AT)),
+        (parse_argument, "q=gostr(*(arg3+16)+56)", Argument("q", 3, (16,), 56, Form.COUNTED_AT)),
+        (parse_argument, "q=ret", Argument("q", RESULT, at_return=True)),
+        (parse_argument, "q=cstr(arg1) @return", Argument("q", 1, (), 0, Form.C_STRING, True)),
     ],
 )
 def test_a_value_reads_as_people_write_it(parse, text, value):

@@ -1,0 +1,67 @@
+/* Finds the traceparent in an http.Header, which is a map from a string to a slice of strings. */
+
+enum { GO_SWISS_MAP, GO_BUCKET_MAP /* up to Go 1.23 */ };
+#define GO_MAX_GROUPS 16 /* of eight entries */
+
+/* The address of the slice, or 0. Go clears the key of an entry that is not in use. */
+static u64 go_traceparent_in(u64 group, bool is_swiss)
+{
+#pragma nounroll
+	for (u64 i = 0; i < 8; i++) {
+		u64 key = group + 8 + i * (is_swiss ? 40 : 16), text;
+
+		if (user_word(key + 8) != sizeof("Traceparent") - 1)
+			continue;
+		text = user_word(key);
+		if (user_word(text) == 0x7261706563617254 /* Tracepar */ &&
+		    user_word(text + 3) == 0x746e657261706563 /* ceparent */)
+			return is_swiss ? key + 16 : group + 136 + i * 24;
+	}
+	return 0;
+}
+
+static u64 go_traceparent(u64 map, bool is_swiss)
+{
+	u64 group = user_word(map + 16), home, end, slice;
+
+	if (!is_swiss) {
+		end = group + (336ULL << (user_word(map + 8) >> 8 & 31));
+	} else if (!user_word(map + 24)) { /* a small map is one group, with no table */
+		end = group + 328;
+	} else {
+		u64 table = user_word(group);
+
+		group = user_word(table + 16);
+		end = group + 328 * (user_word(table + 24) + 1);
+	}
+	home = group;
+#pragma nounroll
+	for (int i = 0; i < GO_MAX_GROUPS && home && home < end; i++) {
+		if ((slice = go_traceparent_in(group, is_swiss)))
+			return slice;
+		if (is_swiss || !(group = user_word(group + 328) /* its overflow */))
+			group = home += is_swiss ? 328 : 336;
+	}
+	return 0;
+}
+
+/* Beside on_entry. The site's distance is the kind of map, and its frame the operand to fill. */
+int on_go_headers(struct pt_regs *ctx)
+{
+	u64 site = constant(), map, slice;
+	u32 index = SITE_OPERANDS(site), slot = SITE_FRAME(site) % MAX_ARGUMENTS;
+	struct operands *operands = operand_sets.lookup(&index);
+	struct strand *goroutine = this_coroutine(current_coroutine(ctx), false);
+	struct arguments *arguments = goroutine ? arguments_of(goroutine, SITE_TRIGGER(site)) : NULL;
+
+	if (!operands || !arguments)
+		return 0;
+	map = operand_register(&operands->each[slot]);
+	if (!follow_operand(&operands->each[slot], &map))
+		return 0;
+	slice = go_traceparent(map, SITE_DISTANCE(site) == GO_SWISS_MAP);
+	/* Of several, W3C Trace Context says to trust none. */
+	if (slice && user_word(slice + 8) == 1)
+		arguments->lengths[slot] = read_counted_at(arguments->values[slot], user_word(slice));
+	return 0;
+}
