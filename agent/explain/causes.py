@@ -1,8 +1,10 @@
 """The function, and the kind of time, that hold most of a call's excess over a normal one."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from ..model.normal import PathTime
 from .paths import CPU, UNKNOWN, with_callees
@@ -31,52 +33,46 @@ class _Share:
     callers: set[str] = field(default_factory=set)  # the nearest of the program's own
 
 
-def cause_of(paths: Sequence[PathTime], normal: Sequence[PathTime]) -> Cause:
+def cause_of(paths: Sequence[PathTime], normal: Sequence[PathTime], *, sampled: bool) -> Cause:
     """With no `normal` paths, all of the call's time is excess."""
     duration, usual_duration = (sum(path.time for path in each) for each in (paths, normal))
-    kinds = sorted({path.kind for path in paths})
+    kinds = sorted({CPU, *(path.kind for path in paths)})
     shares = {kind: _shares(paths, kind) for kind in kinds}
     usual = {kind: _shares(normal, kind) for kind in kinds}
 
     def excess(kind: str, function: str) -> float:
         return shares[kind][function].time - usual[kind][function].time
 
+    def is_thin(kind: str, function: str) -> bool:
+        """Whether one sample more or less could account for the excess."""
+        if not (share := shares[kind][function]).ticks:
+            return sampled and kind == CPU
+        return excess(kind, function) * share.ticks / share.time < _FEWEST_TICKS - 0.5
+
+    def is_bystander(function: str) -> bool:
+        """A wait for a CPU strikes whatever is running. Only unusual work may have invited it."""
+        return is_thin(CPU, function) or excess(CPU, function) <= usual[CPU][function].time
+
     # The call as a whole has the most, unless it also saved time somewhere.
     found = [(kind, function) for kind in kinds for function in shares[kind]]
-    kind, top = max(found, key=lambda each: excess(*each), default=(UNKNOWN, THE_CALL))
+    kind, top = max(found, key=lambda each: excess(*each), default=(CPU, THE_CALL))
     most = excess(kind, top)
-    if most <= max(0, (duration - usual_duration) * _SMALLEST_SHARE) or _is_thin(
-        shares[kind][top], most
-    ):
+    if most <= max(0, (duration - usual_duration) * _SMALLEST_SHARE) or is_thin(kind, top):
         return Cause(THE_CALL, UNKNOWN, round(duration), round(usual_duration))
 
     def holds_most(function: str) -> bool:
-        share = shares[kind][function]
-        if _is_thin(share, excess(kind, function)):
-            return False
         # Of n samples, half give or take sqrt(n)/2 would fall in a function that has just half.
+        share = shares[kind][function]
         ticks = share.ticks * most / share.time
-        margin = 0.5 / ticks**0.5 if ticks > 1 else 0
-        return bool(excess(kind, function) > most * (0.5 + margin))
+        margin = 0.5 / math.sqrt(ticks) if ticks > 1 else 0
+        return excess(kind, function) > most * (0.5 + margin) and not is_thin(kind, function)
 
-    within = _called_from(top, shares[kind])
+    holders = [top, *filter(holds_most, _called_from(top, shares[kind]))]
     if kind in _WAITS_FOR_A_CPU:
-        # These strike whatever is running. A function that did its usual work is not to blame.
-        work, usual_work = _shares(paths, CPU), _shares(normal, CPU)
-        bystanders = {name for name, each in usual_work.items() if 2 * each.time > work[name].time}
-        within -= bystanders
-        top = THE_CALL if top in bystanders else top
-    function = max(
-        [top, *filter(holds_most, within)],
-        key=lambda each: (shares[kind][each].depth / shares[kind][each].time, each),
-    )
+        holders = [THE_CALL, *filterfalse(is_bystander, holders)]
+    function = max(holders, key=lambda f: (shares[kind][f].depth / shares[kind][f].time, f))
     time, usual_time = shares[kind][function].time, usual[kind][function].time
     return Cause(function, kind, round(time), round(usual_time))
-
-
-def _is_thin(share: _Share, excess: float) -> bool:
-    """Whether one sample more or less could account for it."""
-    return bool(share.ticks) and excess * share.ticks / share.time < _FEWEST_TICKS - 0.5
 
 
 def _shares(paths: Sequence[PathTime], kind: str) -> defaultdict[str, _Share]:

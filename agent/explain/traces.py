@@ -8,6 +8,7 @@ from ...exporters import attributes as names
 from ...exporters.model import Span, Trace
 from ..model.normal import NormalCall, PathTime
 from ..model.profile import Profile
+from ..model.snapshot import Mode
 from ..tree.folding import FrameTable
 from ..tree.traces import build_traces
 from .causes import cause_of
@@ -23,7 +24,8 @@ def explained_traces(
     for profile, trace in build_traces(profiles, max_spans):
         if id(frames := profile.timeline.frames) not in tables:
             tables[id(frames)] = table_by_kind(frames)
-        cause = cause_of(path_times(profile, tables[id(frames)]), expected)
+        paths = path_times(profile, tables[id(frames)])
+        cause = cause_of(paths, expected, sampled=profile.mode is Mode.SAMPLING)
         root, *rest = _compared(trace.spans, expected) if expected else trace.spans
         attributes = {
             **root.attributes,

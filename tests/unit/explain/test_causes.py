@@ -1,4 +1,5 @@
 from array import array
+from dataclasses import replace
 
 import pytest
 
@@ -69,6 +70,7 @@ USUAL = average(*[call(BASE, ("load _read :network", 10))] * 10)
         ([("[runnable]", 9)], ("handle", "runnable")),
         ([("render draw [runnable]", 9)], ("handle", "runnable")),
         ([("spin", 2), ("spin [runnable]", 9)], ("spin", "runnable")),
+        ([("lookup [runnable]", 9)], ("handle", "runnable")),
         ([("[untraced]", 9)], ("handle", "unknown")),
         ([("parse", 1)], ("handle", "unknown")),
         ([], ("handle", "unknown")),
@@ -81,6 +83,10 @@ def test_the_cause_is_in_the_excess_and_not_in_what_every_call_pays(extra, expec
 def test_time_saved_in_one_place_does_not_hide_the_excess_in_another():
     slow = call(("rebuild", 24), ("load _read :network", 10), ("[runnable]", 5))
     assert cause(slow, USUAL) == ("rebuild", "cpu")
+
+
+def test_time_on_the_cpu_that_no_sample_saw_names_no_function():
+    assert cause(replace(call(("lookup", 0.1)), self_counts={}), NormalCall())[1] == "unknown"
 
 
 def test_with_too_few_normal_calls_time_alone_ranks():
