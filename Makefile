@@ -25,6 +25,7 @@ test: test-setup lint
 test-setup: .venv/installed-dev
 	scripts/install-packages $(TEST_PACKAGES)
 	scripts/install-helm
+	scripts/install-pythons 3.14
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,6 +37,8 @@ lint: .venv/installed-dev
 e2e: test-setup
 	tests/e2e/install-backends
 	tests/e2e/install-cluster
+	scripts/install-packages gunicorn python3-fastapi python3-flask uvicorn
+	scripts/install-pythons 3.11 3.12 3.13 3.14 3.15 3.14t
 	$(BIN)/pytest tests/e2e
 
 bench: test-setup

@@ -15,6 +15,8 @@ class Interpreter:
     facts: bytes = field(default=b"", repr=False)  # for the runtime's own decoder
     text_shift: int = 0  # its code's link-time address less its file offset
     refusal: str = ""  # why there is no program, for the user
+    language: str = ""  # that it runs, for the user
+    flags: tuple[str, ...] = ()  # any of these, given to the process, answers the refusal
 
 
 class Query(NamedTuple):

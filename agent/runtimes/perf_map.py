@@ -5,9 +5,11 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from ...exporters.text import printable
+from ..binaries.binary import Binary
 from ..binaries.files import Files
 from ..binaries.symbol_lists import ListedSymbol, read_list
 from ..model.call_events import Frame
+from ..model.interpreter import Interpreter
 from ..model.snapshot import Region
 from .interface import Code, JitSymbols, Runtime
 
@@ -20,10 +22,18 @@ _PERF_MAP_LINE = re.compile(
 _JAVASCRIPT = re.compile(
     r"(?:JS|LazyCompile|Function|Script|Eval):[~^+*]?'?(.*?) ?(\S*):(\d{1,9}):\d+"
 )
+_NODE_START = "_ZN4node5StartEiPPc"
 _NODE = re.compile(r"(?:v8|node|cppgc)::|uv_|Builtins?[_:]|(?:BytecodeHandler|Stub|RegExp):")
 
 
 class PerfMapRuntime(Runtime):
+    def interpreter(self, binary: Binary) -> Interpreter | None:
+        if not any(each.is_defined for each in binary.dynamic_table.search(_NODE_START)):
+            return None
+        refusal = "start Node with --perf-basic-prof, which would give JavaScript names"
+        flags = ("--perf-basic-prof", "--perf_basic_prof")
+        return Interpreter("node", "", refusal=refusal, language="JavaScript", flags=flags)
+
     def is_internal(self, code: Code) -> bool:
         return code.source.startswith("node:") or bool(_NODE.match(code.name))
 

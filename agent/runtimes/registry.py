@@ -11,6 +11,7 @@ from ..model.call_events import Frame
 from ..model.interpreter import Interpreter, LoadedInterpreter
 from ..model.plan import RuntimeSites
 from ..model.snapshot import Region, Stack
+from .cpython.runtime import CPythonRuntime
 from .go.runtime import GoRuntime
 from .hotspot.runtime import HotSpotRuntime
 from .interface import Code, FrameWeaver, JitSymbols, NativeUnwinder, Runtime, Walk
@@ -20,7 +21,13 @@ from .native import NativeRuntime
 from .perf_map import PerfMapRuntime
 
 # Where only one can answer, the earliest does.
-RUNTIMES: tuple[Runtime, ...] = (GoRuntime(), HotSpotRuntime(), PerfMapRuntime(), NativeRuntime())
+RUNTIMES: tuple[Runtime, ...] = (
+    GoRuntime(),
+    CPythonRuntime(),
+    HotSpotRuntime(),
+    PerfMapRuntime(),
+    NativeRuntime(),
+)
 STACK_MARKS = tuple(each.stack_mark for each in RUNTIMES if each.stack_mark)
 COROUTINE_SWITCHES = tuple(each.coroutine_switch for each in RUNTIMES if each.coroutine_switch)
 COROUTINE_SWITCH_SYMBOLS = tuple(s for each in RUNTIMES for s in each.coroutine_switch_symbols)

@@ -1,5 +1,6 @@
 """The worker process: `python -m tailsnap.agent.sandbox.child SOCKET MODULE`."""
 
+import codecs
 import inspect
 import os
 import signal
@@ -79,6 +80,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     channel = socket.socket(fileno=int(sys.argv[1]))
     jobs = import_module(f"{__package__}.{sys.argv[2]}")
+    codecs.lookup("unicode_escape")  # for `printable`; once confined, it could not be imported
     try:
         confine()
     except OSError as error:

@@ -47,6 +47,10 @@ def wait_attributes(wait: WaitDetails) -> dict[str, str]:
     return {key: value for key, value in zip(_WAIT_ATTRIBUTES, wait, strict=True) if value}
 
 
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def count_attribute(counter: str | None) -> str:
     return names.SAMPLES if counter is None else names.EVENT_PREFIX + printable(counter)
 
@@ -156,7 +160,8 @@ class _Pieces:
         attributes: _Values = {}
         if frame.kind is not TimeKind.ON_CPU:
             attributes |= {
-                key: printable(each) for key, each in wait_attributes(frame.wait).items()
+                key: _lines(each) if key == names.WAIT_WAKER_STACK else printable(each)
+                for key, each in wait_attributes(frame.wait).items()
             }
         else:
             attributes[names.CODE_FUNCTION] = printable(frame.name)

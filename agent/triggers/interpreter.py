@@ -1,6 +1,7 @@
 """Has the BPF programs add an interpreter's frames to the stacks of the process that runs it."""
 
 import logging
+import os
 from contextlib import suppress
 from functools import partial
 
@@ -8,8 +9,11 @@ from ...bpf.errors import BpfError
 from ...bpf.layout import INTERPRETER_WORDS
 from ...exporters import metrics as catalogue
 from ...exporters.text import printable
+from ..binaries import file_threads
+from ..binaries.file_threads import MountHangingError
 from ..errors import TailsnapError
 from ..model.interpreter import Interpreter, LoadedInterpreter
+from ..targets import procfs
 from ..targets.mapped_file import MappedFile
 from ..targets.memory import LiveInterpreter
 from .image import Image
@@ -37,6 +41,9 @@ class InterpreterFrames:
                 found = await self._services.planner.recognise(image.files, file)
             if found:
                 await self._load(found)
+                if await self._has_flag(found):
+                    self._settled = file
+                    return
                 if execs == self._execs and file in image.loaded:
                     self._begin(file, found)
                 return
@@ -48,6 +55,21 @@ class InterpreterFrames:
                 load = partial(self._services.programs.interpreters.load, found.program)
                 await self._services.thread.run(load)
 
+    async def _has_flag(self, found: Interpreter) -> bool:
+        """A process may overwrite its arguments, but then its list of JIT symbols still tells."""
+        pid, files = self._image.pid, self._image.files
+
+        def look() -> bool:
+            given = "".join(procfs.read(pid, name, 1 << 20) for name in ("cmdline", "environ"))
+            if (symbols := files.perf_map(pid)) is not None:
+                os.close(symbols)
+            return symbols is not None or any(flag in given for flag in found.flags)
+
+        if found.flags and not self._image.awaits_exec:
+            with suppress(MountHangingError):
+                return await file_threads.run(("flags", pid), look, "/proc")
+        return False
+
     def _begin(self, file: MappedFile, found: Interpreter) -> None:
         image, table = self._image, self._services.programs.interpreters
         regions = (each for each in reversed(image.files.regions) if each.inode)
@@ -56,7 +78,7 @@ class InterpreterFrames:
             return
         self._settled = file
         if not found.program:
-            self._refuse(found, "unsupported", found.refusal)
+            self._refuse(found, "no_flag" if found.flags else "unsupported", found.refusal)
             return
         bias = (region.start - region.offset - found.text_shift) % 2**64
         try:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...exporters.text import printable
 from ..binaries.file_threads import MountHangingError
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..errors import InputError, TailsnapError
@@ -14,6 +15,7 @@ from ..model.plan import Placement, Plan, RuntimeSites
 from ..targets.mapped_file import MappedFile
 from .image import Image
 from .planner import Planner
+from .scripts import refuse_script, with_language
 
 NOT_LOADED = "library_not_loaded"
 _ELSEWHERE = ("no_symbol", "bad_binary")  # these say least about the function
@@ -33,6 +35,28 @@ class Search:
 
     async def find(self, spec: TriggerSpec) -> tuple[Placed, ...]:
         """In the named library; else in the first file that has it. Raises when there is none."""
+        refuse_script(spec)
+        try:
+            return await self._find(spec)
+        except InputError as error:
+            is_absent = error.reason in ("no_symbol", NOT_LOADED) and ".so" not in spec.library
+            if (
+                is_absent
+                and spec.kind is SpecKind.FUNCTION
+                and (language := await self._language())
+            ):
+                raise with_language(error, spec, language) from None
+            raise
+
+    async def _language(self) -> str:
+        """That the process interprets, if any."""
+        for file in list(self._image.loaded):
+            with suppress(TailsnapError):
+                if found := await self._planner.recognise(self._image.files, file):
+                    return printable(found.language, 32)
+        return ""
+
+    async def _find(self, spec: TriggerSpec) -> tuple[Placed, ...]:
         found: list[Placed] = []
         errors: list[TailsnapError] = []
         for file in await self._candidates(spec):

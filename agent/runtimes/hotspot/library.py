@@ -48,12 +48,12 @@ def recognise(binary: Binary) -> Interpreter | None:
     if not banner or int(banner[2]) not in VERSIONS:
         known = ", ".join(map(str, VERSIONS))
         refusal = f"it runs HotSpot {version}, and Java frames need one of {known}"
-        return Interpreter(NAME, version, refusal=refusal)
+        return Interpreter(NAME, version, refusal=refusal, language="Java")
     found = {name: _symbols(binary, name).get(name, 0) for name in (*_STAMPED, _BOOT_LOADER)}
     code = next((each for each in binary.elf.segments if each.executable), None)
     if not code or not all(found.values()):
         refusal = f"{binary.path} is stripped; install the JVM's debug symbols for Java frames"
-        return Interpreter(NAME, version, refusal=refusal)
+        return Interpreter(NAME, version, refusal=refusal, language="Java")
     operations = {
         address + _VTABLE_HEADER: named[1]
         for name, address in _symbols(binary, "VM_", "_ZTV").items()
@@ -62,7 +62,9 @@ def recognise(binary: Binary) -> Interpreter | None:
     library = Library(int(banner[2]), exported, found[_STAMPED[1]], found[_BOOT_LOADER], operations)
     words = tuple(found[name] for name in _STAMPED)
     facts = msgspec.msgpack.encode(library)
-    return Interpreter(NAME, version, "stamp_hotspot", words, facts, code.address - code.offset)
+    return Interpreter(
+        NAME, version, "stamp_hotspot", words, facts, code.address - code.offset, language="Java"
+    )
 
 
 def _symbols(binary: Binary, text: str, prefix: str = "") -> dict[str, int]:
