@@ -41,4 +41,4 @@ def _bytes(argument: Argument, index: int, found: layout.Arguments | None) -> by
     if argument.form is Form.INTEGER:
         return data
     is_cut = length >= layout.ARGUMENT_BYTES  # a string's length counts its NUL
-    return data[:-1] + _CUT * is_cut
+    return data[:-1] + (_CUT if is_cut else b"")

@@ -37,6 +37,8 @@ def plan_probes(binary: Binary, spec: TriggerSpec) -> Plan:
             return _plan_line(binary, spec)
         case SpecKind.USDT:
             return _plan_usdt(binary, spec)
+        case SpecKind.AUTO:
+            raise InputError(f"{spec.text} is not one place in a file", reason="no_symbol")
 
 
 def runtime_sites(binary: Binary) -> RuntimeSites:

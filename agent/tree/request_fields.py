@@ -13,7 +13,7 @@ _HTTP_METHOD = re.compile(rb"[\w-]{1,32}")
 _RPC_METHOD = re.compile(rb"/?([\w.]+/\w+)")
 _COMMAND = re.compile(rb"[\w.|-]{1,64}")
 # A comment within a comment matches nothing, so no word of a comment is taken for the command.
-_FIRST_WORD = re.compile(rb"(?:[\s(;]|--[^\n]*\n|/\*(?:(?!/\*|\*/).)*+\*/)*+(\w+)", re.DOTALL)
+_FIRST_WORD = re.compile(rb"(?:[\s(;]|--[^\n]*\n|/\*(?:(?!/\*|\*/).)*\*/)*(\w+)", re.DOTALL)
 # Any other word may be data that was sent by mistake.
 _SQL_COMMANDS = frozenset(
     b"ABORT ALTER ANALYSE ANALYZE BEGIN CALL CHECKPOINT CLOSE CLUSTER COMMENT COMMIT COPY CREATE "
