@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ...bpf.layout import RecordKind
+from ...bpf.layout import RecordHeader, RecordKind
 from ...bpf.records import Prefix, StrandId, header_of, without_stack
 from ..model.snapshot import Sample, Stack, Wait
 from .records import stack_of, wait_of
@@ -116,6 +116,11 @@ class RecordSet:
         for entry in self._newest_first(lambda kind: kind == RecordKind.CALLERS):
             return stack_of(entry.record, include_kernel) or Stack(0)
         return None
+
+    def wait_headers(self) -> list[RecordHeader]:
+        """The latest first."""
+        entries = self._newest_first(lambda kind: kind == RecordKind.WAIT)
+        return [header_of(entry.record) for entry in entries]
 
     def waits(self, include_kernel: bool) -> tuple[Wait, ...]:
         entries = self._newest_first(lambda kind: kind == RecordKind.WAIT)

@@ -14,6 +14,7 @@ from ...bpf.records import PERF_HEADER_BYTES, PREFIX_BYTES, Prefix
 from ..hardware.choice import Choice
 from ..perf.event import Attr, EventType, Flag, PerfEvent, SampleType, Software, online_cpus
 from ..perf.rings import OverwritingRing
+from .holders import attach_holder_programs
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ ALL_CPUS = 2**64 - 1
 _RING_BUDGET = 128 << 20
 _LARGEST_RING = 4 << 20
 _SMALLEST_RING = 256 << 10
+_HOLDERS_SHARE = 2
 _SAMPLE = 9
 _DISORDER = 1_000_000  # a record is written a little after its time was taken
 _TRACEPOINTS = (
@@ -58,6 +60,7 @@ class Recorder:
         self._ticks: list[PerfEvent] = []
         self._deadline_timer: tuple[int, PerfEvent] | None = None
         self._rings: list[tuple[int, OverwritingRing]] = []
+        self._holder_rings: list[OverwritingRing] = []
         share = 1 << (_RING_BUDGET // 2 // len(self._cpus)).bit_length() - 1
         size = max(_SMALLEST_RING, min(_LARGEST_RING, share))
         output = Attr(
@@ -75,6 +78,11 @@ class Recorder:
                         (cpu, stack.enter_context(OverwritingRing.of(event.fd, size)))
                     )
                     programs.record_rings.connect(cpu, event.fd, followed=followed)
+            for cpu in self._cpus:
+                event = stack.enter_context(PerfEvent(output, cpu=cpu))
+                ring = stack.enter_context(OverwritingRing.of(event.fd, size // _HOLDERS_SHARE))
+                self._holder_rings.append(ring)
+                programs.record_rings.connect_holders(cpu, event.fd)
             # The node's first per-thread event takes milliseconds to open. Let this be it,
             # and not one that a call is waiting for.
             stack.enter_context(
@@ -83,8 +91,9 @@ class Recorder:
             for name, tracepoint in _TRACEPOINTS:
                 program = programs.load(name, ProgramType.RAW_TRACEPOINT)
                 stack.callback(os.close, attach_raw_tracepoint(program, tracepoint))
+            attach_holder_programs(programs, stack)
             self._resources = stack.pop_all()
-        self.ring_bytes = size * len(self._rings)
+        self.ring_bytes = size * len(self._rings) + size // _HOLDERS_SHARE * len(self._cpus)
         self.has_fast_ticks = choice.tick_frequency is None
         # Loaded now, because a call that needs them cannot wait for the verifier.
         self._fast_tick = self._tick_program(min(FAST_TICKS, choice.max_frequency))
@@ -136,7 +145,15 @@ class Recorder:
 
     def collect(self, cpus: int, since: int, wanted: Callable[[Prefix], bool]) -> list[bytes]:
         """The wanted records from `since` on, in the rings of the CPUs in the mask."""
+        rings = (ring for cpu, ring in self._rings if cpus >> cpu % 64 & 1)
+        return self._collect(rings, since, wanted)
 
+    def collect_holders(self, since: int, wanted: Callable[[Prefix], bool]) -> list[bytes]:
+        return self._collect(self._holder_rings, since, wanted)
+
+    def _collect(
+        self, rings: Iterable[OverwritingRing], since: int, wanted: Callable[[Prefix], bool]
+    ) -> list[bytes]:
         def choose(start: bytes) -> bool | None:
             if start[0] != _SAMPLE:
                 return False
@@ -149,8 +166,7 @@ class Recorder:
 
         return [
             record[PERF_HEADER_BYTES:]
-            for cpu, ring in self._rings
-            if cpus >> cpu % 64 & 1
+            for ring in rings
             for record in ring.newest(PERF_HEADER_BYTES + PREFIX_BYTES, choose)
         ]
 

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Protocol
 
 from ..model.call_events import Frame
-from ..model.snapshot import Call, CallgraphMode, Snapshot, Stack
+from ..model.snapshot import Call, CallgraphMode, Snapshot, Stack, WakerSample
 from .address_space import AddressSpace, Unwound
 from .function_names import names_function
 from .lbr import LbrStitcher, unstitched
@@ -114,6 +114,11 @@ class StackReader:
         if self._include_kernel and stack.kernel:
             path = self._shared(path + _joined(self._functions(pid, stack.kernel, time)))
         return path
+
+    def outside_path(self, sample: WakerSample) -> Path:
+        """All that is known of another thread's stack. That it is cut short is no error."""
+        walk = self._symbols.walk(sample.pid, sample.stack, sample.time)
+        return self._visible(_joined(self._functions(sample.pid, walk.addresses, sample.time)), walk)
 
     def callers(self) -> list[Frame]:
         """Who made the snapshot's call, innermost first, as far as that is known."""

@@ -12,6 +12,7 @@ from ..model.snapshot import Sample, Snapshot, Wait
 from ..perf.event_names import SWITCH_EVENTS
 from .paths import Path, shared_prefix
 from .stacks import StackReader
+from .waits import explained
 
 ThreadKey = tuple[int, int]  # pid, tid
 
@@ -87,7 +88,7 @@ def gather(
             stacks.errors["bad_time"] += 1
             continue
         where = stacks.path(wait.pid, wait.tid, wait.stack, wait.start) if wait.stack else None
-        threads[owner or (wait.pid, wait.tid)].waits.append((wait, where))
+        threads[owner or (wait.pid, wait.tid)].waits.append((explained(wait, where, stacks), where))
     for thread in threads.values():
         thread.ticks.sort(key=_TIME)
         thread.counts.sort(key=_TIME)

@@ -85,6 +85,19 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
+class WakerSample:
+    """Where the thread that ended a wait was, for `length` of that wait."""
+
+    time: int
+    pid: int
+    tid: int
+    stack: Stack
+    state: WakerState
+    length: int  # 0 for the moment of waking
+    peer: str = ""  # of the socket that it waited for itself
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     """A stretch off the CPU: blocked from `start` to `woken`, then runnable until `end`."""
 
@@ -107,6 +120,7 @@ class Wait:
     throttled: bool = False  # its cgroup's CPU limit accounts for most of the runnable part
     waker_stack: str = ""  # a function a line, innermost first; the decoder works it out
     waker_state: WakerState | None = None
+    waker_samples: tuple[WakerSample, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

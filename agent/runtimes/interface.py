@@ -120,6 +120,13 @@ class Runtime:
         """What time on the CPU under this function counts as, if not as `cpu`."""
         return ""
 
+    def explain_wait(self, wait: Wait, functions: Sequence[str], wakers_peer: str) -> Wait | None:
+        """With a better reason, if the functions that waited, innermost first, are its own.
+
+        `wakers_peer` is that of the socket on which the waker spent most of the wait, if any.
+        """
+        return None
+
     def unwind(self, stack: Stack, native: NativeUnwinder) -> Walk | None:
         """Called only for a stack that ends with `stack_mark`."""
         return None

@@ -1,6 +1,7 @@
 """C, C++ and Rust: the places in their runtimes where a call ends without returning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..arch import isa
 from ..arch.interface import Flow
@@ -8,6 +9,7 @@ from ..binaries.binary import Binary
 from ..binaries.symbols import Symbol
 from ..disassembly.sites import body_around, site_of
 from ..model.plan import RuntimeSites, Site
+from ..model.snapshot import Wait, WaitReason
 from .interface import Code, Runtime
 from .system_code import is_system_code
 
@@ -16,11 +18,20 @@ _LIBGCC = {
     f"_Unwind_{name}" for name in ("RaiseException", "Resume", "ForcedUnwind", "Resume_or_Rethrow")
 }
 _LLVM_LIBUNWIND = "__libunwind_Registers_x86_64_jumpto"
+# Whatever system call they make, and even if they time out. PostgreSQL's ProcSleep waits in epoll.
+_LOCK_WAITS = frozenset(
+    {"ProcSleep", "pthread_mutex_timedlock", "pthread_mutex_clocklock"}
+)
+_LOCK_DEPTH = 10
 
 
 class NativeRuntime(Runtime):
     def is_internal(self, code: Code) -> bool:
         return is_system_code(code)
+
+    def explain_wait(self, wait: Wait, functions: Sequence[str], wakers_peer: str) -> Wait | None:
+        is_lock = not _LOCK_WAITS.isdisjoint(functions[:_LOCK_DEPTH])
+        return replace(wait, reason=WaitReason.LOCK, peer="") if is_lock else None
 
     def sites(self, binary: Binary) -> RuntimeSites:
         """This runs for every library of a process, so it searches only the file's own symbols."""

@@ -158,6 +158,10 @@ class ProcessFiles:
         return next((r for r in reversed(self.regions) if r.start <= address < r.end), None)
 
     def mapped(self, region: Region) -> int | None:
+        if region.pid != self._pid:  # a fork's, which held a lock: it may use the files held here
+            file = region.device, region.inode, region.path
+            same = (own for own in self.regions[::-1] if (own.device, own.inode, own.path) == file)
+            region = next(same, region)
         if region not in self._behind:
             return self._local.mapped(region) if region.path == "[vdso]" else None
 

@@ -8,7 +8,7 @@ recorded", and to both `of` and `load`. Earlier releases skip it, and earlier fi
 default. A change that earlier releases would misread needs a module for version 2 beside this one.
 """
 
-from typing import Self
+from typing import Annotated, Self
 
 import msgspec
 
@@ -17,6 +17,8 @@ from ...model.interpreter import Interpreter, LoadedInterpreter, Query
 from ...model.snapshot import CallgraphMode
 
 VERSION = 1
+
+_Word = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class RegionV1(msgspec.Struct, frozen=True):
@@ -71,6 +73,47 @@ class ThreadV1(msgspec.Struct, frozen=True):
         return model.Thread(pid=self.pid, tid=self.tid, name=self.name)
 
 
+class WakerSampleV1(msgspec.Struct, frozen=True):
+    """With its stack, since earlier releases refuse a sample in perf's records that is not theirs."""
+
+    time: _Word
+    pid: int
+    tid: int
+    state: str
+    length: _Word
+    peer: str
+    ip: _Word
+    callchain: tuple[_Word, ...]
+    registers: tuple[_Word, ...]
+    memory: bytes
+    section: bytes
+
+    @classmethod
+    def of(cls, sample: model.WakerSample) -> Self:
+        return cls(
+            time=sample.time,
+            pid=sample.pid,
+            tid=sample.tid,
+            state=sample.state.value,
+            length=sample.length,
+            peer=sample.peer,
+            ip=sample.stack.ip,
+            callchain=sample.stack.callchain,
+            registers=sample.stack.registers,
+            memory=sample.stack.memory,
+            section=sample.stack.section,
+        )
+
+    def load(self) -> model.WakerSample:
+        stack = model.Stack(
+            self.ip, self.callchain, (), self.registers, self.memory, section=self.section
+        )
+        state = model.WakerState(self.state)
+        return model.WakerSample(
+            self.time, self.pid, self.tid, stack, state, self.length, self.peer
+        )
+
+
 class WaitV1(msgspec.Struct, frozen=True):
     pid: int
     tid: int
@@ -88,6 +131,7 @@ class WaitV1(msgspec.Struct, frozen=True):
     throttled: bool = False
     waker_stack: str = ""
     waker_state: str = ""
+    waker_samples: tuple[WakerSampleV1, ...] = ()
 
     @classmethod
     def of(cls, wait: model.Wait) -> Self:
@@ -107,6 +151,7 @@ class WaitV1(msgspec.Struct, frozen=True):
             throttled=wait.throttled,
             waker_stack=wait.waker_stack,
             waker_state=wait.waker_state or "",
+            waker_samples=tuple(map(WakerSampleV1.of, wait.waker_samples)),
         )
 
     def load(self) -> model.Wait:
@@ -126,6 +171,7 @@ class WaitV1(msgspec.Struct, frozen=True):
             throttled=self.throttled,
             waker_stack=self.waker_stack,
             waker_state=model.WakerState(self.waker_state) if self.waker_state else None,
+            waker_samples=tuple(each.load() for each in self.waker_samples),
         )
 
 

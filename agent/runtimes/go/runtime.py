@@ -1,5 +1,6 @@
 """Go as a runtime, and the places in its scheduler that are probed."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ...arch import isa
@@ -9,9 +10,9 @@ from ...disassembly.body import body_of
 from ...disassembly.sites import body_around, entry_sites, site_of
 from ...errors import InputError
 from ...model.plan import RuntimeProbe, RuntimeSites, Site
-from ...model.snapshot import Stack
+from ...model.snapshot import Stack, Wait
 from ..interface import Code, NativeUnwinder, Runtime, Walk
-from . import stacks
+from . import stacks, waits
 from .language import Go
 from .standard_library import is_standard
 from .table import GoTable, go_table, is_go_program
@@ -48,6 +49,9 @@ class GoRuntime(Runtime):
 
     def cause_kind(self, code: Code) -> str:
         return "gc" if code.name in ("runtime.gcAssistAlloc", "runtime.gcStart") else ""
+
+    def explain_wait(self, wait: Wait, functions: Sequence[str], wakers_peer: str) -> Wait | None:
+        return waits.explain(wait, functions, wakers_peer)
 
     def unwind(self, stack: Stack, native: NativeUnwinder) -> Walk | None:
         return stacks.unwind_two_stacks(stack.registers, stack.memory, native)
