@@ -15,6 +15,10 @@ class RecordRings:
     def __init__(self, maps: Maps) -> None:
         self._recent = maps.open("recent_ring", c_uint32, c_uint32)
         self._followed = maps.open("followed_ring", c_uint32, c_uint32)
+        self._holders = maps.open("holder_ring", c_uint32, c_uint32)
+
+    def connect_holders(self, cpu: int, perf_event: int) -> None:
+        self._holders[c_uint32(cpu)] = c_uint32(perf_event)
 
     def connect(self, cpu: int, perf_event: int, *, followed: bool) -> None:
         (self._followed if followed else self._recent)[c_uint32(cpu)] = c_uint32(perf_event)

@@ -36,4 +36,4 @@ def _escaped(character: str) -> str:
         return character
     if "\udc80" <= character <= "\udcff":  # a byte that was not UTF-8
         return f"\\x{ord(character) - 0xDC00:02x}"
-    return character.encode("unicode_escape").decode()
+    return ascii(character)[1:-1]  # a confined worker could not import a codec

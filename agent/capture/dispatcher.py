@@ -11,13 +11,14 @@ from ...bpf.layout import CallFlag, EndingFlag, Verdict
 from ...bpf.programs import Programs
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
-from ..model.snapshot import Outcome, PtRecording
+from ..model.snapshot import Outcome, PtRecording, Region
 from ..targets import procfs
 from ..targets.regions import ProcessFiles
 from .attached import AttachedTrigger, FindTrigger
 from .capture import Capture
 from .flight_recorder import FlightRecorder
 from .following import FollowedCall, Following, call_id
+from .holders import holder_records
 from .ledger import Ledger
 from .normal_calls import SAMPLE_BYTES
 from .recorder import Recorder
@@ -49,6 +50,7 @@ class Dispatcher:
         self._events = programs.events
         self._strands = programs.strands
         self._triggers = programs.triggers
+        self._collect_holders = recorder.collect_holders
         self._pt = pt
         self._flight_recorder = flight_recorder
         self._ledger = ledger
@@ -131,7 +133,7 @@ class Dispatcher:
             else:
                 new = FollowedCall.of(ending.pid, ending.key, ending.call, attached)
                 records = self.following.final_records(self.following.get(call) or new, ending)
-            return Capture.of_call(attached, ending, outcome, records, pt)
+            return self._with_holders(Capture.of_call(attached, ending, outcome, records, pt))
 
         if ending.flags & EndingFlag.SAMPLED:
             if attached:
@@ -190,7 +192,17 @@ class Dispatcher:
             after=totals,
         )
         ending.arguments = self._strands.arguments(strand.key, followed.id.trigger)
-        return Capture.of_call(followed.attached, ending, outcome, records, pt)
+        return self._with_holders(Capture.of_call(followed.attached, ending, outcome, records, pt))
+
+    def _with_holders(self, capture: Capture) -> Capture:
+        def regions_of(pid: int) -> list[Region]:
+            """Of a fork. If it is gone already, the caller's own are the nearest there are."""
+            fork = capture.ending and self._find_trigger(pid, capture.ending.call.trigger)
+            return (fork.files if fork else capture.files).regions
+
+        waits = capture.records.wait_headers()
+        capture.records.add_holders(holder_records(waits, self._collect_holders, regions_of))
+        return capture
 
     def _freeze(self, pid: int, tid: int | None) -> PtRecording | None:
         return self._pt.snapshot(pid, tid) if self._pt else None

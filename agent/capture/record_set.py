@@ -8,6 +8,7 @@ from itertools import pairwise
 from ...bpf.layout import RecordHeader, RecordKind
 from ...bpf.records import Prefix, StrandId, header_of, without_stack
 from ..model.snapshot import Sample, Stack, Wait
+from .holders import HolderRecords
 from .records import stack_of, wait_of
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
@@ -25,6 +26,7 @@ class RecordSet:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0
+        self.holders = HolderRecords()
         self._entries: list[_Entry] = []
         self._times: dict[StrandId, dict[int, int]] = defaultdict(dict)  # by sequence number
         self._thinned_at = 0
@@ -47,6 +49,11 @@ class RecordSet:
             before = self.size
             self._thin()
         return self.size <= limit
+
+    def add_holders(self, holders: HolderRecords) -> None:
+        """Once the call's own are all here."""
+        self.holders = holders
+        self.size += holders.size
 
     def time_of(self, strand: StrandId, sequence: int) -> int | None:
         return self._times[strand].get(sequence)
@@ -124,7 +131,8 @@ class RecordSet:
 
     def waits(self, include_kernel: bool) -> tuple[Wait, ...]:
         entries = self._newest_first(lambda kind: kind == RecordKind.WAIT)
-        return tuple(wait_of(entry.record, include_kernel) for entry in reversed(entries))
+        waits = tuple(wait_of(entry.record, include_kernel) for entry in reversed(entries))
+        return self.holders.added_to(waits, include_kernel)
 
     def samples(
         self, events: Sequence[str], include_kernel: bool, final_counts: Sequence[int] = ()

@@ -119,7 +119,8 @@ class Reports:
 
     async def _snapshot(self, capture: Capture) -> tuple[Snapshot, int]:
         self._before_decode()
-        regions, kernel = tuple(capture.files.regions), self._settings.include_kernel
+        regions = (*capture.files.regions, *capture.records.holders.regions)
+        kernel = self._settings.include_kernel
         snapshot, overwritten = await self._worker.in_thread(
             lambda: capture.snapshot(self._choice, kernel, regions)
         )

@@ -118,7 +118,9 @@ class StackReader:
     def outside_path(self, sample: WakerSample) -> Path:
         """All that is known of another thread's stack. That it is cut short is no error."""
         walk = self._symbols.walk(sample.pid, sample.stack, sample.time)
-        return self._visible(_joined(self._functions(sample.pid, walk.addresses, sample.time)), walk)
+        return self._visible(
+            _joined(self._functions(sample.pid, walk.addresses, sample.time)), walk
+        )
 
     def callers(self) -> list[Frame]:
         """Who made the snapshot's call, innermost first, as far as that is known."""

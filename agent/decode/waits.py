@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...exporters.text import printable
 from ..model.snapshot import Wait, WaitReason, WakerSample, WakerState
 from ..runtimes import registry
 from .paths import Path
@@ -11,6 +12,7 @@ from .stacks import StackReader
 
 _LEAST_SEEN = 0.25  # of a wait, for the samples of its waker to speak for it
 _MAX_FRAMES = 64
+_NAME_LENGTH = 200
 
 
 def explained(wait: Wait, path: Path | None, stacks: StackReader) -> Wait:
@@ -22,7 +24,7 @@ def explained(wait: Wait, path: Path | None, stacks: StackReader) -> Wait:
     if sum(each.length for each in seen) < _LEAST_SEEN * (wait.woken - wait.start):
         seen = []
     functions = [frames[number].name for number in reversed(path or ())]
-    wait = registry.explain_wait(wait, functions, _main_peer(seen))
+    wait = with_runtimes_reason(wait, functions, _main_peer(seen))
     waking = [each for each in samples if not each.length]
     # A timeout's wait has samples only because the next had, and they matter only to a lock.
     if wait.reason in (WaitReason.TIMER, WaitReason.NETWORK) or not (seen or waking):
@@ -34,10 +36,15 @@ def explained(wait: Wait, path: Path | None, stacks: StackReader) -> Wait:
     if waking and not where:  # stacks that were cut short may have no root in common
         nearest = min(waking, key=lambda each: abs(each.time - wait.woken))
         state, where = WakerState.WAKING, stacks.outside_path(nearest)
-    names = [frames[number].name for number in reversed(where)][:_MAX_FRAMES]
+    names = [printable(frames[number].name, _NAME_LENGTH) for number in where[::-1][:_MAX_FRAMES]]
     return replace(
         wait, waker_samples=(), waker_stack="\n".join(names), waker_state=state if names else None
     )
+
+
+def with_runtimes_reason(wait: Wait, functions: Sequence[str], wakers_peer: str) -> Wait:
+    answers = (each.explain_wait(wait, functions, wakers_peer) for each in registry.RUNTIMES)
+    return next(filter(None, answers), wait)
 
 
 def main_place(samples: Sequence[tuple[WakerState, Path, int]]) -> tuple[WakerState, Path]:

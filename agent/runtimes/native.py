@@ -19,9 +19,7 @@ _LIBGCC = {
 }
 _LLVM_LIBUNWIND = "__libunwind_Registers_x86_64_jumpto"
 # Whatever system call they make, and even if they time out. PostgreSQL's ProcSleep waits in epoll.
-_LOCK_WAITS = frozenset(
-    {"ProcSleep", "pthread_mutex_timedlock", "pthread_mutex_clocklock"}
-)
+_LOCK_WAITS = frozenset({"ProcSleep", "pthread_mutex_timedlock", "pthread_mutex_clocklock"})
 _LOCK_DEPTH = 10
 
 

@@ -93,10 +93,36 @@ def test_a_sort_a_row_lock_and_a_timeout_in_old_and_new_connections(database):
     wait = max(lock.find("XactLockTableWait", "[blocked]"), key=lambda span: span.duration)
     assert wait.duration > 250 * MS
     assert wait.attributes["tailsnap.wait.waker"] == f"postgres[{before.backend}]"
+    assert wait.attributes["tailsnap.wait.reason"] == "lock"
+    assert "secure_read" in wait.attributes["tailsnap.wait.waker_stack"].split("\n")  # idle
     assert (timeout.attributes["tailsnap.outcome"], timeout.status) == ("unwound", "error")
     assert timeout.duration == approx(300 * MS, rel=0.25)
     assert following.attributes["tailsnap.outcome"] == "returned"
     assert following.time_in("pg_sleep", "[blocked]") == approx(200 * MS, rel=0.15)
+
+
+def test_a_row_lock_shows_the_statement_of_a_holder_that_is_watched_and_of_no_other(database):
+    holder, stranger, waiter = (database.connect() for _ in range(3))
+    options = ("--trigger", "PortalRun", "--slower-than", "100ms")
+    with Attached([holder.backend, waiter.backend], *options) as tailsnap:
+        waiter.sql("set deadlock_timeout = 200")  # which cuts each wait in two
+        for session in holder, stranger:
+            session.sql("begin; update accounts set balance = 1")
+            waiter.send("update accounts set balance = 2")
+            session.sql("select pg_sleep(0.6); commit")
+            waiter.result()
+        traces = tailsnap.stop()
+    watched, unwatched = (
+        [span for span in trace.find("XactLockTableWait", "[blocked]") if span.duration > 100 * MS]
+        for trace in traces
+        if trace.resource["process.pid"] == waiter.backend
+    )
+    assert {span.attributes["tailsnap.wait.reason"] for span in watched + unwatched} == {"lock"}
+    assert watched
+    for span in watched:
+        assert "pg_sleep" in span.attributes["tailsnap.wait.waker_stack"].split("\n")
+    assert unwatched
+    assert not any("tailsnap.wait.waker_stack" in span.attributes for span in unwatched)
 
 
 def test_a_usdt_pair_catches_a_table_lock_wait_with_the_query_text(database):

@@ -74,7 +74,7 @@ class ThreadV1(msgspec.Struct, frozen=True):
 
 
 class WakerSampleV1(msgspec.Struct, frozen=True):
-    """With its stack, since earlier releases refuse a sample in perf's records that is not theirs."""
+    """With its stack, since earlier releases would refuse more samples in perf's records."""
 
     time: _Word
     pid: int

@@ -1,8 +1,7 @@
 import pytest
 
-from tailsnap.agent.decode.waits import main_place
+from tailsnap.agent.decode.waits import main_place, with_runtimes_reason
 from tailsnap.agent.model.snapshot import Wait, WaitReason, WakerState
-from tailsnap.agent.runtimes import registry
 
 RUNNING, WAITING = WakerState.RUNNING, WakerState.WAITING
 
@@ -39,5 +38,5 @@ def test_the_holders_place_is_the_deepest_with_most_of_the_time(samples, place):
 )
 def test_only_the_poller_keeps_a_goroutines_descriptor(functions, waker, reason):
     wait = Wait(1, 1, 0, 5, 6, waker=waker, reason=WaitReason.NETWORK, peer="10.0.0.1:80")
-    explained = registry.explain_wait(wait, functions, "")
+    explained = with_runtimes_reason(wait, functions, "")
     assert (explained.reason, explained.peer) == (reason, "")
