@@ -12,7 +12,7 @@ from .stacks import StackReader
 
 _LEAST_SEEN = 0.25  # of a wait, for the samples of its waker to speak for it
 _MAX_FRAMES = 64
-_NAME_LENGTH = 200
+_NAME_LENGTH = 256
 
 
 def explained(wait: Wait, path: Path | None, stacks: StackReader) -> Wait:
@@ -49,6 +49,12 @@ def with_runtimes_reason(wait: Wait, functions: Sequence[str], wakers_peer: str)
 
 def main_place(samples: Sequence[tuple[WakerState, Path, int]]) -> tuple[WakerState, Path]:
     """The deepest calls that were open for over half of the time, and what most of that went on."""
+    # A stack that was cut short gets the callers that another shows for its outermost function.
+    callers = {path[at]: path[:at] for _, path, _ in samples for at in range(len(path) - 1, 0, -1)}
+    samples = [
+        (state, callers.get(path[0], ()) + path if path else path, length)
+        for state, path, length in samples
+    ]
     half, depth = sum(length for _, _, length in samples) / 2, 0
     while True:
         callees: Counter[Path] = Counter()

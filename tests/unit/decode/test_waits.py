@@ -17,8 +17,12 @@ RUNNING, WAITING = WakerState.RUNNING, WakerState.WAITING
         ),
         ([(RUNNING, (1, 2), 50), (RUNNING, (1, 3), 50)], (RUNNING, (1,))),
         ([(RUNNING, (), 10)], (RUNNING, ())),
-        # Stacks that were cut short at different depths: no one of them may stand for the rest.
-        ([(RUNNING, (7, 8), 40), (RUNNING, (8, 9), 30), (RUNNING, (9,), 30)], (RUNNING, ())),
+        # Stacks that were cut short: joined where they overlap, and else none stands for the rest.
+        (
+            [(RUNNING, (1, 2, 3), 40), (RUNNING, (2, 3), 30), (WAITING, (1, 4), 30)],
+            (RUNNING, (1, 2, 3)),
+        ),
+        ([(RUNNING, (7,), 40), (RUNNING, (8,), 30), (RUNNING, (9,), 30)], (RUNNING, ())),
     ],
 )
 def test_the_holders_place_is_the_deepest_with_most_of_the_time(samples, place):
