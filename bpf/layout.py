@@ -61,7 +61,7 @@ DescriptorKind = IntEnum("DescriptorKind", "NONE SOCKET STORAGE OTHER", start=0)
 TargetFlag = IntFlag("TargetFlag", "BLOCK_IO FAULT NOTHING SEVERAL EPOLL")
 OperandKind = IntEnum("OperandKind", "NONE INTEGER STRING COUNTED COUNTED_AT", start=0)
 OperandMoment = IntEnum("OperandMoment", "ENTRY END RESULT", start=0)
-EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL", start=0)
+EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL REQUEST", start=0)
 Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
 EndReason = IntEnum("EndReason", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
 Loss = IntEnum("Loss", "STRAND NESTED SLOT END EVENT UNCONFIRMED", start=0)
@@ -177,12 +177,13 @@ class CounterState(Structure):
 class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
-        + _words("coroutine cpus next_tick entry_ip entry_sp")
+        + _words("coroutine cpus next_tick serving serving_for entry_ip entry_sp")
         + _fields(
             totals=Totals,
             wait=WaitState,
             counters=CounterState * MAX_EVENTS,
             calls=CallState * MAX_NESTED,
+            served_context=ThreadContext,
         )
     )
 
@@ -293,6 +294,7 @@ class TailCallEvent(Structure):
 
 
 class Ending(Structure):
+    request: bytes = b""  # a struct request_event, which the kernel sends apart
     arguments: "Arguments | None" = None  # the kernel sends them apart
     _fields_ = _fields(
         kind=c_uint64,

@@ -32,6 +32,7 @@ class EventRing:
         self._drains = maps.open("drains", c_uint32, c_uint64)
         self._times_drained = 0
         self._arguments: dict[tuple[StrandId, int], Arguments] = {}  # sent ahead of their ending
+        self._requests: dict[bytes, bytes] = {}  # likewise, by strand_key
         self.fd = self._ring.fd
 
     def read(self) -> list[KernelEvent]:
@@ -47,7 +48,10 @@ class EventRing:
                     ending = Ending.from_buffer_copy(message)
                     call = strand_id(ending.key), ending.call.trigger
                     ending.arguments = self._arguments.pop(call, None)
+                    ending.request = self._requests.pop(bytes(ending.key), b"")
                     events.append(ending)
+                case EventKind.REQUEST:
+                    self._requests[bytes(NearingEvent.from_buffer_copy(message).key)] = message
                 case EventKind.NEARING:
                     events.append(NearingEvent.from_buffer_copy(message))
                 case EventKind.TAIL_CALL:

@@ -57,6 +57,10 @@ static u64 bucket_of(u64 duration)
 	return __builtin_popcountll(bits & ((1 << (BUCKETS - 1)) - 1));
 }
 
+#ifdef AT_SOCKETS
+static void send_request(struct strand *strand);
+#endif
+
 static bool send_ending(struct strand *strand, struct call_state *call, struct end end, u16 verdict)
 {
 	struct ending *ending = events.ringbuf_reserve(sizeof(struct ending));
@@ -139,6 +143,10 @@ static void finish(void *ctx, struct strand *strand, struct call_state *call, st
 		end.flags = END_SAMPLED;
 	send = (verdict == SLOW || call->flags & CALL_FOLLOWED || end.flags & END_SAMPLED) &&
 	       has_room(index, true);
+#ifdef AT_SOCKETS
+	if (send && (verdict == SLOW || end.flags & END_SAMPLED))
+		send_request(strand);
+#endif
 	if (send && verdict == SLOW) {
 		if (ctx)
 			record_callers(ctx, strand, end.time);

@@ -3,6 +3,7 @@
 #define PF_EXITING 4
 #define SHORTEST_INTERVAL 20000
 #define ALWAYS_INTERVAL 100000
+#define LONG_TURN 20000000
 #define WAITS_PER_THRESHOLD 64
 
 /* Python has no use for a call that will be dropped, unless only it can see the end. */
@@ -65,6 +66,12 @@ static void scan_calls(struct open_calls *open, struct strand *strand, u64 sp, b
 		open->top = UNFRAMED;
 		open->start = now;
 		open->interval = ALWAYS_INTERVAL;
+	}
+	if (strand->serving && find_attachment(pid, strand->serving_for)) {
+		open->top = DEEPEST;
+		open->start = larger(open->start, strand->serving);
+		open->interval = ALWAYS_INTERVAL;
+		open->followed = now - strand->serving > LONG_TURN;
 	}
 	EACH_CALL(call, strand) {
 		u32 index = call->trigger;

@@ -128,11 +128,13 @@ struct strand {
 	u64 coroutine; /* of a thread: the watched coroutine that it runs */
 	u64 cpus;      /* bit `cpu % 64` for each ring that holds its records */
 	u64 next_tick;
+	u64 serving, serving_for; /* since when it may be in a request's turn, and of which trigger */
 	u64 entry_ip, entry_sp; /* at its latest hit of an entry's probe */
 	struct totals totals;
 	struct wait_state wait;
 	struct counter_state counters[MAX_EVENTS];
 	struct call_state calls[MAX_NESTED];
+	struct thread_context served_context; /* the latest seen while `serving` */
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };
@@ -270,7 +272,7 @@ struct operands {
 	struct operand_fetch each[MAX_ARGUMENTS];
 };
 
-enum event_kind { EVENT_NEARING, EVENT_ENDED, EVENT_ARGUMENTS, EVENT_TAIL_CALL };
+enum event_kind { EVENT_NEARING, EVENT_ENDED, EVENT_ARGUMENTS, EVENT_TAIL_CALL, EVENT_REQUEST };
 enum end_reason { RETURNED, UNWOUND, EXITED, SNAPSHOT };
 enum verdict { FAST, SLOW, RATE_LIMITED };
 enum ending_flag {

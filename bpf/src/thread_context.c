@@ -58,6 +58,8 @@ static void adopt_thread_context(struct strand *strand, u64 now)
 	read_thread_context(strand->pid, &context);
 	if (!context.valid)
 		return;
+	if (strand->serving)
+		strand->served_context = context;
 	EACH_CALL(call, strand) {
 		u32 index = call->trigger;
 		struct trigger_config *trigger;
