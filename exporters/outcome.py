@@ -15,6 +15,8 @@ class Outcome(StrEnum):
         "unwound by an exception, longjmp or panic",
     )
     EXITED = "exited", "the thread exited during the call", "the thread exited in mid-call"
+    HUNG_UP = "hung_up", "the client hung up before the reply ended", "the client hung up"
+    CUT_SHORT = "cut_short", "the server closed before the reply ended", "closed by the server"
     STILL_RUNNING = "still_running", "", "still running"
     SNAPSHOT = "snapshot"
 

@@ -140,7 +140,7 @@ def _pauses(
 
 def _likely_path(wait: Wait, ticks: list[SymbolizedSample]) -> Path:
     """Preemption strikes within the code that was running. A thread may block anywhere."""
-    return () if wait.woken > wait.start else inferred_place(wait, ticks)
+    return () if wait.woken > wait.start or wait.held_up_as else inferred_place(wait, ticks)
 
 
 def _merged(gaps: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

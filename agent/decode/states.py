@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 
-from ...exporters.attributes import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
+from ...exporters.attributes import BLOCKED, DECODE_ERROR, OTHER_WORK, QUEUED, RUNNABLE, UNTRACED
 from ..model.call_events import Frame, TimeKind, WaitDetails
 from ..model.profile import Times
 from ..model.snapshot import Wait, WaitReason
@@ -26,6 +26,8 @@ def blocked_frame(wait: Wait) -> Frame:
 
 
 def runnable_frame(wait: Wait) -> Frame:
+    if wait.held_up_as in (QUEUED, OTHER_WORK):
+        return Frame(wait.held_up_as)
     if wait.throttled:  # whoever ran meanwhile did not keep it waiting
         return Frame(RUNNABLE, wait=WaitDetails(reason=WaitReason.THROTTLED.value))
     return Frame(RUNNABLE, wait=WaitDetails(ran_instead=wait.ran_instead))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from ...exporters.attributes import BLOCKED, DECODE_ERROR, RUNNABLE, UNTRACED
+from ...exporters.attributes import BLOCKED, DECODE_ERROR, OTHER_WORK, QUEUED, RUNNABLE, UNTRACED
 
 LEAVE = -1
 # Flags in the low bits of an entering event's code.
@@ -25,6 +25,8 @@ class TimeKind(IntEnum):
 _STATES = {
     BLOCKED: TimeKind.BLOCKED,
     RUNNABLE: TimeKind.RUNNABLE,
+    QUEUED: TimeKind.RUNNABLE,
+    OTHER_WORK: TimeKind.RUNNABLE,
     UNTRACED: TimeKind.UNKNOWN,
     DECODE_ERROR: TimeKind.UNKNOWN,
 }

@@ -120,6 +120,7 @@ class Wait:
     throttled: bool = False  # its cgroup's CPU limit accounts for most of the runnable part
     waker_stack: str = ""  # a function a line, innermost first; the decoder works it out
     waker_state: WakerState | None = None
+    held_up_as: str = ""  # of a request: [queued] or [other work], in place of [runnable]
     waker_samples: tuple[WakerSample, ...] = ()
 
 

@@ -132,6 +132,7 @@ class WaitV1(msgspec.Struct, frozen=True):
     waker_stack: str = ""
     waker_state: str = ""
     waker_samples: tuple[WakerSampleV1, ...] = ()
+    held_up_as: str = ""
 
     @classmethod
     def of(cls, wait: model.Wait) -> Self:
@@ -148,6 +149,7 @@ class WaitV1(msgspec.Struct, frozen=True):
             earlier_runnable=wait.earlier_runnable,
             reason=wait.reason or "",
             peer=wait.peer,
+            held_up_as=wait.held_up_as,
             throttled=wait.throttled,
             waker_stack=wait.waker_stack,
             waker_state=wait.waker_state or "",
@@ -168,6 +170,7 @@ class WaitV1(msgspec.Struct, frozen=True):
             earlier_runnable=self.earlier_runnable,
             reason=model.WaitReason(self.reason) if self.reason else None,
             peer=self.peer,
+            held_up_as=self.held_up_as,
             throttled=self.throttled,
             waker_stack=self.waker_stack,
             waker_state=model.WakerState(self.waker_state) if self.waker_state else None,
