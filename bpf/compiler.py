@@ -24,7 +24,7 @@ _SOURCES = (
     "thread_context",
     *("endings", "calls", "entry_points", "landings", "gate", "ticks", "waits", "coroutines"),
     *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go", "runtimes/go_headers"),
-    "runtimes/hotspot",
+    *("runtimes/cpython_x86_64", "runtimes/cpython", "runtimes/hotspot"),
     *("hooked_calls", "polls_x86_64", "stalls"),
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"

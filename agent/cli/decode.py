@@ -42,6 +42,7 @@ logger = logging.getLogger(__name__)
 _ALREADY_WALL_TIME = 10**18  # 2001
 _PROBLEMS = {
     "truncated_stack": "stacks that were cut short, shown under [decode error]",
+    "native_frames_missing": "stacks with all of an interpreter's frames, but not all native ones",
     "empty_stack": "samples without an address, shown as [decode error]",
     "kernel_only": "samples of the kernel alone, shown as [untraced] without --include-kernel",
     "pt_overflow": "times that the CPU dropped Intel PT packets",
