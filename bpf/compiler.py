@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +46,22 @@ class Compiled:
 
 
 def compile_programs(defines: Mapping[str, int]) -> Compiled:
-    source = "".join(
-        f'#line 1 "{name}.c"\n{(_HERE / "src" / f"{name}.c").read_text()}' for name in _SOURCES
+    return _compile(_joined(_SOURCES), defines, {})
+
+
+def compile_more(base: Compiled, names: Sequence[str], defines: Mapping[str, int]) -> Compiled:
+    """Programs that few need. They use the functions and maps of `base`, but not its programs."""
+    shared = re.sub(r"(?m)^int ", "static __attribute__((unused)) int ", _joined(_SOURCES))
+    return _compile(shared + _joined(names), defines, base.maps)
+
+
+def _joined(names: Sequence[str]) -> str:
+    return "".join(
+        f'#line 1 "{name}.c"\n{(_HERE / "src" / f"{name}.c").read_text()}' for name in names
     )
+
+
+def _compile(source: str, defines: Mapping[str, int], made: Mapping[str, CompiledMap]) -> Compiled:
     offsets = kernel_offsets(sorted(set(re.findall(r"\bOFFSET_(\w+)", source))))
     macros = {**defines, **{f"OFFSET_{field}": offset for field, offset in offsets.items()}}
     macros |= preempt_count_macros() | other_field_macros(source)
@@ -61,7 +74,10 @@ def compile_programs(defines: Mapping[str, int]) -> Compiled:
     with ExitStack() as stack:
         for name, each in reply["maps"].items():
             sizes = each["key_size"], each["value_size"]
-            fd = create_map(name, each["kind"], *sizes, each["entries"], each["flags"])
+            if name in made:
+                fd = os.dup(made[name].fd)
+            else:
+                fd = create_map(name, each["kind"], *sizes, each["entries"], each["flags"])
             stack.callback(os.close, fd)
             maps[name] = CompiledMap(fd, each["fd_in_code"], *sizes)
         stack.pop_all()

@@ -68,6 +68,12 @@ class Maps:
             raise BpfError(f"layout.py and layout.h disagree about the map {name}")
         return Map(found.fd, key, value)
 
+    def open_prefix(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
+        """For reading the first member of a value whose rest is the kernel's own affair."""
+        found = self._compiled[name]
+        rest = [("rest", ctypes.c_uint8 * (found.value_size - ctypes.sizeof(value)))]
+        return self.open(name, key, type(value.__name__, (value,), {"_fields_": rest}))
+
 
 def push(queue: int, value: "_CData") -> None:
     checked(brief().bpf_update_elem(queue, None, byref(value), c_uint64(0)))

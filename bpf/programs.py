@@ -8,7 +8,7 @@ from typing import Self
 
 from . import layout
 from .attachments import Attachments
-from .compiler import compile_programs
+from .compiler import compile_more, compile_programs
 from .hooked_calls import HookedCalls
 from .interpreters import Interpreters
 from .lengths import Lengths
@@ -16,6 +16,7 @@ from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
 from .rings import EventRing, RecordRings
+from .sockets import SOURCES, Sockets, socket_defines
 from .strands import Strands
 from .thread_contexts import ThreadContexts
 from .triggers import Triggers
@@ -29,6 +30,8 @@ _PER_TRIGGER = (
     "on_dismissal",
     "on_go_headers",
     "on_return",
+    "on_tls_entry",
+    "on_tls_exit",
     "on_poll",
     "on_poll_return",
 )
@@ -55,7 +58,10 @@ class Programs:
         }
         if namespace := foreign_pid_namespace():
             defines["PID_NAMESPACE"] = namespace
+        self._defines = defines
         self._compiled = compile_programs(defines)
+        self._builds = [self._compiled]
+        self.sockets: Sockets | None = None  # until `load_sockets`
         self._loaded: dict[tuple[str, ProgramType, int], int] = {}
         self._lock = threading.Lock()
 
@@ -70,13 +76,23 @@ class Programs:
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
 
+    def load_sockets(self) -> None:
+        """It takes seconds the first time. Calls must not overlap."""
+        if len(self._builds) == 1:
+            defines = self._defines | socket_defines()
+            self._builds.append(compile_more(self._compiled, SOURCES, defines))
+        if not self.sockets:
+            self.sockets = Sockets(Maps(self._builds[1].maps), self.load)
+            self.strands.find_request = self.sockets.request
+
     def load(self, name: str, kind: ProgramType, constant: int = 0) -> int:
         """The descriptor of program `name` with `constant` in it. It stays ours."""
         with self._lock:
             key = (name, kind, constant)
             if key not in self._loaded:
-                fds = {each.fd_in_code: each.fd for each in self._compiled.maps.values()}
-                code = relocated(self._compiled.code[name], fds, constant)
+                build = next(each for each in self._builds if name in each.code)
+                fds = {each.fd_in_code: each.fd for each in build.maps.values()}
+                code = relocated(build.code[name], fds, constant)
                 linked = kind is ProgramType.UPROBE and has_links()
                 self._loaded[key] = load(name, kind, code, UPROBE_LINK if linked else 0)
             return self._loaded[key]
@@ -93,5 +109,6 @@ class Programs:
 
     def __exit__(self, *_: object) -> None:
         self.events.close()
-        for fd in (*self._loaded.values(), *(each.fd for each in self._compiled.maps.values())):
+        maps = (each.fd for build in self._builds for each in build.maps.values())
+        for fd in (*self._loaded.values(), *maps):
             os.close(fd)

@@ -1,16 +1,18 @@
 """The kernel's state of threads and coroutines, while their calls are going on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import c_uint32
 
 from . import layout
 from .layout import Strand, StrandKey
 from .maps import Maps, push
 from .records import without_stack
+from .socket_layout import Request, is_request
 
 
 class Strands:
     def __init__(self, maps: Maps) -> None:
+        self.find_request: Callable[[StrandKey], Request | None] = lambda _: None
         self._strands = maps.open("strands", StrandKey, Strand)
         self._always_recorded = maps.open("always_recorded", c_uint32, c_uint32)
         self._arguments = maps.open("call_arguments", layout.ArgumentKey, layout.Arguments)
@@ -21,6 +23,9 @@ class Strands:
             push(self._free_slots, c_uint32(slot))
 
     def get(self, key: StrandKey) -> Strand | None:
+        if is_request(key):
+            request = self.find_request(key)
+            return request.strand if request else None
         return self._strands.get(key)
 
     def of_process(self, pid: int) -> Iterator[Strand]:

@@ -1,0 +1,161 @@
+/*
+ * Whose turn a thread is in. Its time is cut at each poll and at each use of a socket. A stretch
+ * belongs to the request with whose event it began, or else to the one whose reply it ends in.
+ */
+
+#define BRIEF_TURN 200000
+#define LONG_STRETCH 2000000
+
+static void add_turn(struct request *request, struct turn *turn)
+{
+	u64 count = request->event.turn_count, last = count - 1;
+	struct turn *previous;
+
+	OPAQUE(last);
+	if (last < MAX_TURNS) {
+		previous = &request->event.turns[last];
+		/* Many brief turns for one peer, as in a large transfer, make one wait. */
+		if (turn->cause != CAUSE_UNKNOWN && turn->cause == previous->cause &&
+		    turn->peer == previous->peer && previous->first_record == previous->end_record &&
+		    previous->end - previous->start < BRIEF_TURN) {
+			turn->flags |= previous->flags & TURN_AFTER_GAP;
+			count = last;
+		} else if (count == MAX_TURNS) {
+			turn->flags |= TURN_AFTER_GAP;
+			count = last;
+		}
+	}
+	OPAQUE(count);
+	if (count < MAX_TURNS) {
+		request->event.turns[count] = *turn;
+		request->event.turn_count = count + 1;
+	}
+}
+
+/* The span that the program had as current in the first turn that showed one. */
+static void adopt_context(struct request *request, struct thread_context *context)
+{
+	if (request->strand.calls[0].context.valid)
+		return;
+#pragma unroll
+	for (int i = 0; i < MAX_NESTED; i++)
+		request->strand.calls[i].context = *context;
+}
+
+/* Ends the thread's stretch, and begins one of request `next`, or of nobody. */
+static void cut(struct server_thread *thread, u64 next, u64 now)
+{
+	struct request *request = find_request(thread->stretch.pid, thread->stretch.request);
+	struct turn *turn = &thread->stretch.turn;
+	struct strand *strand = this_thread(true);
+	bool wanted = next || (!thread->stretch.is_polling && (thread->in_flight > 0 || thread->helps));
+
+	if (!strand)
+		return;
+	turn->end = now;
+	turn->end_record = strand->totals.records;
+	if (request) {
+		add_turn(request, turn);
+		if (strand->served_context.valid && !(turn->flags & TURN_DOUBTFUL))
+			adopt_context(request, &strand->served_context);
+	} else if (turn->start && now - turn->start > LONG_STRETCH) {
+		turn->unclaimed_start = turn->start;
+		turn->unclaimed_end = now;
+	}
+	thread->stretch.request = next;
+	strand->served_context.valid = false;
+	turn->start = now;
+	turn->ready = thread->woke;
+	turn->first_record = turn->end_record;
+	turn->peer = 0;
+	turn->cause = CAUSE_UNKNOWN;
+	turn->flags = wanted ? 0 : TURN_DOUBTFUL;
+	strand->serving = wanted ? now : 0;
+	strand->serving_for = thread->trigger;
+}
+
+/* The request has had an event on this thread, after a wait that ended at `ready`. */
+static void take_turn(struct server_thread *thread, u64 id, u64 now, u16 cause, u64 ready, u64 peer)
+{
+	struct request *request;
+
+	if (thread->stretch.request == id)
+		return;
+	request = find_request(thread->stretch.pid, id);
+	cut(thread, request ? id : 0, now);
+	if (!request)
+		return;
+	request->event.thread = thread->stretch.turn.thread;
+	thread->stretch.turn.cause = cause;
+	thread->stretch.turn.ready = ready;
+	thread->stretch.turn.peer = peer;
+}
+
+/*
+ * Some loops read several requests, poll, and only then start on each in order. Whether one that
+ * has given no sign yet may have run ahead of this one.
+ */
+static bool follows_silent_request(struct server_thread *thread, struct request *request)
+{
+	u64 started = thread->started, ordinal = request->ordinal;
+
+	if (request->reader != thread->stretch.turn.thread)
+		return false;
+	return ordinal > started ? ordinal > started + 1 : thread->read_by_poll > started;
+}
+
+/* The thread is about to write to the request's client, so it has been working for it. */
+static void claim_turn(struct server_thread *thread, u64 id, u64 now)
+{
+	struct turn *turn = &thread->stretch.turn;
+	struct request *request = find_request(thread->stretch.pid, id), *other;
+
+	if (!request)
+		return;
+	if (thread->stretch.request != id) {
+		if (!turn->start)
+			turn->start = now;
+		if (thread->stretch.request || follows_silent_request(thread, request))
+			turn->flags |= TURN_DOUBTFUL;
+		if ((other = find_request(thread->stretch.pid, thread->stretch.request))) {
+			turn->end = now;
+			add_turn(other, turn);
+		}
+		thread->stretch.request = id;
+		thread->helps |= request->reader != turn->thread;
+		request->event.thread = turn->thread;
+		turn->flags |= TURN_CLAIMED;
+		turn->ready = thread->has_polled ? thread->woke : turn->start;
+		turn->peer = request->event.awaited;
+		turn->cause = request->waits_for_client ? CAUSE_CLIENT
+			      : turn->peer		? CAUSE_SERVICE
+							: CAUSE_UNKNOWN;
+		if (turn->flags & TURN_DOUBTFUL)
+			cut(thread, id, now);
+	}
+	if (request->reader == turn->thread)
+		thread->started = larger(thread->started, request->ordinal);
+}
+
+static void enter_poll(struct server_thread *thread)
+{
+	thread->stretch.is_polling = thread->has_polled = true;
+	thread->started = larger(thread->started, thread->read_by_poll);
+	thread->read_by_poll = thread->read;
+	thread->sleeps = times_slept();
+	cut(thread, 0, bpf_ktime_get_ns());
+}
+
+/* While a loop sleeps, none of its requests can go on. So none was ready before it last woke. */
+static void leave_poll(struct server_thread *thread)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	if (times_slept() != thread->sleeps) {
+		thread->woke = now;
+		thread->started = thread->read;
+	}
+	thread->stretch.is_polling = false;
+	thread->stretch.turn.start = 0;
+	cut(thread, 0, now);
+}
