@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ...bpf import layout
 from ...bpf.layout import CallFlag, EndingFlag, Verdict
 from ...bpf.programs import Programs
+from ...bpf.socket_layout import is_request
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ..model.snapshot import Outcome, PtRecording, Region
@@ -95,6 +96,12 @@ class Dispatcher:
                     self._exited(strand, call, when)
                 self._strands.forget(strand)
 
+    def end_requests(self, pid: int, when: int) -> None:
+        """Likewise for the requests that it had not answered."""
+        for strand in self.following.requests.unanswered(pid):
+            for call in strand.calls:
+                self._exited(strand, call, when)
+
     def _tell(self, event: events.Event, capture: Callable[[], Capture] | None = None) -> None:
         for step in self._ledger.on(event):
             if isinstance(step, steps.Unfollow):
@@ -125,6 +132,8 @@ class Dispatcher:
 
         def capture() -> Capture:
             assert attached
+            if is_request(ending.key):
+                return self._capture_request(attached, ending)
             # First, because PT's history lasts only milliseconds.
             pt = self._freeze(ending.pid, ending.thread.tid)
             outcome = _OUTCOMES[ending.outcome]
@@ -144,13 +153,20 @@ class Dispatcher:
         verdict = Verdict(ending.verdict)
         self._tell(events.Ended(call, ending.time, verdict, certain, bool(attached)), capture)
 
-    def _sample(self, call: CallId, attached: AttachedTrigger, ending: layout.Ending) -> None:
+    def _capture_request(self, attached: AttachedTrigger, ending: layout.Ending) -> Capture:
         new = FollowedCall.of(ending.pid, ending.key, ending.call, attached)
-        records = self.following.final_records(self.following.get(call) or new, ending)
-        if records.shrink(SAMPLE_BYTES):
+        followed = self.following.get(new.id) or new
+        return self.following.requests.capture(followed, ending, Outcome.RETURNED)
+
+    def _sample(self, call: CallId, attached: AttachedTrigger, ending: layout.Ending) -> None:
+        if is_request(ending.key):
+            sample = self._capture_request(attached, ending)
+        else:
+            new = FollowedCall.of(ending.pid, ending.key, ending.call, attached)
+            records = self.following.final_records(self.following.get(call) or new, ending)
             sample = Capture.of_call(attached, ending, Outcome.RETURNED, records, None)
-            if self._reports.normal_calls.add(sample):
-                self._triggers.sample_afresh(call.trigger)
+        if sample.records.shrink(SAMPLE_BYTES) and self._reports.normal_calls.add(sample):
+            self._triggers.sample_afresh(call.trigger)
 
     def _still_running(self, followed: FollowedCall, strand: layout.Strand) -> None:
         now = time.monotonic_ns()
@@ -191,6 +207,9 @@ class Dispatcher:
             call=followed.state_in(strand),
             after=totals,
         )
+        if is_request(strand.key):
+            ending.request = self.following.requests.so_far(followed, now)
+            return self.following.requests.capture(followed, ending, outcome)
         ending.arguments = self._strands.arguments(strand.key, followed.id.trigger)
         return self._with_holders(Capture.of_call(followed.attached, ending, outcome, records, pt))
 

@@ -10,12 +10,14 @@ from ...bpf import layout
 from ...bpf.layout import CallFlag
 from ...bpf.programs import Programs
 from ...bpf.records import header_of, strand_id
+from ...bpf.socket_layout import is_request
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ..perf.event import PerfEvent
 from .attached import AttachedTrigger
 from .record_set import RecordSet
 from .recorder import Recorder
+from .requests import Requests
 from .tracking.events import CallId
 
 CALL_BYTES = 16 << 20
@@ -23,6 +25,7 @@ ALL_CALLS_BYTES = 64 << 20
 _FAST_TICKS_SECONDS = 0.1  # by then the call has a thousand samples
 _FIRST_COPY = 0.05
 _SLOWEST_COPY = 0.4
+_MANY_CALLS = 256  # beyond this, as with long polls, each is looked at less often
 
 
 def call_id(pid: int, key: layout.StrandKey, call: layout.CallState) -> CallId:
@@ -70,6 +73,7 @@ class Following:
         self._programs = programs
         self._recorder = recorder
         self._metrics = metrics
+        self.requests = Requests(programs, recorder)
         self._on_hang = on_hang
         self._on_vanished = on_vanished
         self._calls: dict[CallId, FollowedCall] = {}
@@ -124,7 +128,8 @@ class Following:
         interval = min(2 * interval, _SLOWEST_COPY) if idle else _FIRST_COPY
         followed.records.limit = min(CALL_BYTES, ALL_CALLS_BYTES // len(self._calls))
         self._copy_records(followed, strand.cpus, strand.totals.records)
-        followed.timers["look"] = self._loop.call_later(interval, self._look, followed, interval)
+        delay = interval * max(1, len(self._calls) / _MANY_CALLS)
+        followed.timers["look"] = self._loop.call_later(delay, self._look, followed, interval)
 
     def _hang(self, followed: FollowedCall) -> None:
         if (strand := self._strand(followed)) and followed.attached.since:
@@ -133,6 +138,9 @@ class Following:
     def _copy_records(
         self, followed: FollowedCall, cpus: int, written: int, end: int = 2**64
     ) -> None:
+        if is_request(followed.key):  # which has no records of its own, and is idle at 0
+            followed.next_record = int(self.requests.copy_records(followed))
+            return
         if written == followed.next_record:
             return
         strand, start = strand_id(followed.key), followed.id.start

@@ -130,6 +130,8 @@ class Lifetimes:
             self._dispatcher.report_process(
                 watch.pid, watch.image.files, watch.resource, self._max_spans
             )
+        if not watch.image.is_alive():
+            self._dispatcher.end_requests(watch.pid, time.monotonic_ns())
         if watch.has_coroutines and not watch.image.is_alive():
             self._dispatcher.end_coroutines(watch.pid, time.monotonic_ns())
         elif watch.has_coroutines:
