@@ -23,6 +23,7 @@ from ..triggers.costs import Costs, measure_costs
 from ..triggers.planner import Planner
 from ..triggers.probes import ProbeThread
 from ..triggers.requirements import bcc_missing
+from ..triggers.servers import Servers
 from ..triggers.services import Services
 from ..triggers.table import TriggerTable
 from ..triggers.tracepoints import Tracepoints
@@ -98,7 +99,8 @@ async def open_kernel_side(
         costs = await thread.run(lambda: measure_costs(thread))
     tracepoints = stack.enter_context(Tracepoints(thread))
     operands = OperandTable(programs)
-    services = Services(programs, thread, planner, operands, table, metrics, tracepoints)
+    servers = stack.enter_context(Servers(thread, metrics))
+    services = Services(programs, thread, planner, operands, table, metrics, tracepoints, servers)
     hardware = ThreadHardware(recorder, pt, choice.callgraph.uses_lbr, metrics)
     return KernelSide(services, costs, recorder, flight_recorder, hardware, sideband, pt)
 

@@ -125,6 +125,8 @@ class Attachment:
                     f"The limit is {MAX_PROBES}. Trigger on its caller.",
                     reason="too_many",
                 )
+            if self._hooks.at_sockets:
+                await self._services.servers.prepare(self.pid, self.definition.index)
             await self._probes.become(probes)
             await self._services.tracepoints.hold(self, tracepoints)
         except BaseException:
@@ -146,6 +148,10 @@ class Attachment:
         if not self.since:
             self.since = time.monotonic_ns() & ~1
         self._kernel.activate(self.pid, self.definition.index, self.since, overdue=self.overdue)
+        if self._hooks and self._hooks.at_sockets:
+            self._services.servers.add(self.pid, self.definition.index, self.trigger.name)
+        else:
+            self._services.servers.remove(self.pid, self.definition.index)
 
     def pause(self) -> None:
         self.paused = True
@@ -162,6 +168,7 @@ class Attachment:
         """At once, although the probes take a while to close."""
         if self.since:
             self.since = 0
+            self._services.servers.remove(self.pid, self.definition.index)
             self._kernel.deactivate(self.pid, self.definition.index)
 
     def clear(self) -> None:

@@ -7,6 +7,7 @@ from ...exporters.metrics import Metrics
 from .arguments import OperandTable
 from .planner import Planner
 from .probes import ProbeThread
+from .servers import Servers
 from .table import TriggerTable
 from .tracepoints import Tracepoints
 
@@ -20,3 +21,4 @@ class Services:
     table: TriggerTable
     metrics: Metrics
     tracepoints: Tracepoints
+    servers: Servers

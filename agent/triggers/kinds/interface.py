@@ -21,6 +21,7 @@ class Hooks(ABC):
     """What a trigger has resolved to in one process."""
 
     ends_at_return: ClassVar[bool] = False  # a call ends with its function's frame
+    at_sockets: ClassVar[bool] = False  # its calls are requests, seen in system calls
 
     trigger: Trigger  # as it applies to this process
     starts: tuple[Placed, ...]
