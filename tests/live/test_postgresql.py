@@ -44,6 +44,14 @@ class Database:
         session.backend = int(session.sql("select pg_backend_pid()")[0][0])
         return session
 
+    def bench(self, sql, *options):
+        """The pause lets Tailsnap reach the new backend before `sql` does."""
+        command = (self._programs / "pgbench", "-nf-", "-h", self._directory, "-U", "postgres")
+        script = f"\\sleep 500 ms\n{sql}"
+        subprocess.run(
+            [*command, *options, "postgres"], input=script.encode(), check=True, capture_output=True
+        )
+
     def wait_until_blocked(self, observer, session):
         query = f"select cardinality(pg_blocking_pids({session.backend}))"
         eventually(lambda: observer.sql(query) == [["1"]])
@@ -145,3 +153,26 @@ def test_a_usdt_pair_catches_a_table_lock_wait_with_the_query_text(database):
     assert timeout.attributes["db.query.text"] == "select pg_sleep(5);"
     assert timeout.attributes["tailsnap.outcome"] == "unwound"
     assert timeout.duration == approx(300 * MS, rel=0.25)
+
+
+def test_with_no_trigger_the_postmaster_covers_old_backends_and_prepared_statements(database):
+    holder, waiter = database.connect(), database.connect()
+    with Attached(database.server.pid, "--slower-than", "200ms") as tailsnap:
+        holder.sql("begin; lock table accounts")
+        waiter.send("/* secret */ update accounts set balance = 7")
+        database.wait_until_blocked(holder, waiter)  # and idle in a transaction meanwhile
+        holder.sql("commit")
+        waiter.result()
+
+        waiter.sql("set statement_timeout = 300; select pg_sleep(5)")
+        time.sleep(0.3)
+        database.bench("values (pg_sleep(0.25), 'secret')", "--protocol=prepared", "-t", "2")
+        traces = tailsnap.stop()
+    traces = [trace for trace in traces if trace.name not in ("BEGIN", "COMMIT")]  # under load
+    assert [trace.name for trace in traces] == ["UPDATE", "SELECT", "VALUES", "VALUES"]
+    lock, timeout, *prepared = traces
+    assert lock.resource["process.pid"] == waiter.backend
+    assert lock.time_in("LockRelationOid", "[blocked]") > 250 * MS, str(lock)
+    assert timeout.duration == approx(300 * MS, rel=0.25)
+    assert all(each.time_in("pg_sleep", "[blocked]") > 240 * MS for each in prepared)
+    assert "secret" not in str([span.attributes for each in traces for span in each.walk()])
