@@ -12,6 +12,7 @@ from ..model.call_events import Frame
 from ..model.snapshot import Call, CallgraphMode, Snapshot, Stack, WakerSample
 from .address_space import AddressSpace, Unwound
 from .function_names import names_function
+from .interpreted import depth_below, is_interpreted, without_start_up
 from .lbr import LbrStitcher, unstitched
 from .paths import FrameIndex, Path
 from .shared_frame import SharedFrame, StackFrame, shared_frame, stack_frames
@@ -125,8 +126,8 @@ class StackReader:
     def callers(self) -> list[Frame]:
         """Who made the snapshot's call, innermost first, as far as that is known."""
         call = self._snapshot.call
-        if not call:
-            return []
+        if not call or (self._snapshot.interpreter and not call.return_address):
+            return []  # the spans themselves then start at the outermost frame
         pid, functions, walk = call.thread.pid, [], Unwound((), (), False)
         if call.callers:
             walk = self._walk(pid, call.thread.tid, self._with_section(call.callers), call.end)
@@ -149,13 +150,13 @@ class StackReader:
         return replace(callers, section=section)
 
     def _visible(self, path: Path, walk: Unwound) -> Path:
-        if (
-            self._all_frames
-            or not self._snapshot.interpreter
-            or min(walk.addresses, default=0) >= 0
-        ):
+        if self._all_frames or not self._snapshot.interpreter or not is_interpreted(walk.addresses):
             return path
-        frames = self.index.frames
+        frames, call = self.index.frames, self._snapshot.call
+        if not (call and call.return_address) and (loaded := self._snapshot.interpreter):
+            outermost = next(each for each in reversed(walk.addresses) if each < 0)
+            [(number,)] = self._functions(loaded.pid, [outermost], 0)
+            path = without_start_up(path, frames, number)
         return self._shared(tuple(number for number in path if not frames[number].hidden))
 
     def trigger_frame(self) -> Frame | None:
@@ -211,7 +212,7 @@ class StackReader:
     @cached_property
     def _shared_frame(self) -> SharedFrame | None:
         snapshot, call = self._snapshot, self._snapshot.call
-        if not call or not call.stack_pointer:
+        if not call or not call.stack_pointer or snapshot.interpreter:
             return None
 
         def frames(stack: Stack | None, time: int) -> list[StackFrame]:
@@ -253,6 +254,9 @@ class StackReader:
         named = [depth + 1 for depth, each in enumerate(functions) if self._names_trigger(each[0])]
         if named and at_frame not in named:
             return named[-1]
+        if at_frame is None and (depth := depth_below(call.stack_pointer, walk)) is not None:
+            self.errors["native_frames_missing"] += 1
+            return depth
         return at_frame
 
     def _names_trigger(self, number: int) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 from bisect import bisect_right
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +11,11 @@ from pathlib import Path
 from tailsnap.agent.binaries.local_files import LocalFiles
 from tailsnap.agent.decode.decoder import Decoder
 from tailsnap.agent.formats.perf_data.reader import read_perf_data
+from tailsnap.agent.runtimes import registry
+from tailsnap.agent.runtimes.cpython.offsets import Offsets
 
 from .live import Attached, started
-from .programs import TARGETS, build, require
+from .programs import ROOT, TARGETS, build, require
 
 SYSTEM_PYTHON = Path("/usr/bin/python3")
 INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tailsnap/pythons")
@@ -29,10 +33,10 @@ def bridge():
 
 
 @contextmanager
-def traced_workload(interpreter, directory, *options, first=(), prefix=()):
+def traced_workload(interpreter, directory, *options, first=(), prefix=(), env=None):
     """python_stacks.py, attached to after the scenarios in `first`."""
     command = *prefix, interpreter, TARGETS / "python_stacks.py", bridge(), directory / "log"
-    with started(*command) as process:
+    with started(*command, env=env) as process:
         [pid] = process.ask()
         for scenario in first:
             [pid] = process.ask(scenario)
@@ -78,3 +82,22 @@ def compared(directory):
             within = stack[[name for name, _, _ in stack].index("call") + 1 :]
             python_frames = [f for f in frames if f.file.endswith(".py") or f.name[0] == "["]
             yield [(f.name, f.file, f.line) for f in python_frames if f.name != "[vdso]"], within
+
+
+def recognised(interpreter):
+    with LocalFiles(Path("/")) as files, open(interpreter, "rb") as file:
+        return registry.interpreter(registry.open_binary(file.fileno(), str(interpreter), files))
+
+
+def check_offsets(interpreter):
+    """The agent's offsets, and the BPF program's constants, against the interpreter's headers."""
+    ask = "import sysconfig; print(sysconfig.get_path('include'))"
+    include = subprocess.check_output([interpreter, "-c", ask], text=True).strip()
+    printed = subprocess.check_output([build("python_offsets.c", "-w", f"-I{include}")], text=True)
+    theirs = {name: int(value) for name, value in map(str.split, printed.splitlines())}
+    symbols = subprocess.check_output(["nm", "-D", interpreter], text=True)
+    runtime = int(re.search(r"(\w+) \w _PyRuntime$", symbols, re.MULTILINE)[1], 16)
+    expected = Offsets(*(theirs.pop(name, 0) for name in Offsets._fields)).at(runtime)
+    assert Offsets(*recognised(interpreter).words) == expected
+    source = (ROOT / "bpf/src/runtimes/cpython.c").read_text()
+    assert {name: int(re.search(rf"#define {name} (\d+)", source)[1]) for name in theirs} == theirs
