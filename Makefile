@@ -36,6 +36,7 @@ lint: .venv/installed-dev
 
 e2e: test-setup
 	tests/e2e/install-backends
+	tests/e2e/install-services
 	tests/e2e/install-cluster
 	scripts/install-packages gunicorn python3-fastapi python3-flask uvicorn
 	scripts/install-pythons 3.11 3.12 3.13 3.14 3.15 3.14t

@@ -15,6 +15,12 @@ static bool is_poll(u64 number)
 	return number == 7 || number == 23 || number == 270 || number == 271;
 }
 
+/* poll with a timeout of 0 */
+static bool only_looks(u64 number, u64 regs)
+{
+	return number == 7 && !(s32)kernel_word(regs + __builtin_offsetof(struct pt_regs, dx));
+}
+
 static u64 returning_call(u64 regs)
 {
 	return kernel_word(regs + __builtin_offsetof(struct pt_regs, orig_ax));

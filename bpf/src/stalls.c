@@ -199,6 +199,9 @@ int on_poll_return(struct tracepoint_context *ctx)
 			lose(LOST_END); /* the table of loops had no room for this one */
 		call->start = 0;
 	}
+	/* That starts no loop. Every Rust program checks its standard streams this way. */
+	if (!loop && only_looks(number, ctx->arguments[0]))
+		return 0;
 	if (is_epoll(number))
 		fresh.epoll = polled_descriptor(ctx->arguments[0]);
 	if ((number == POLL_RESTART && !(loop && loop->restarts)) ||

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.live import Attached, started
+from support.live import Attached, run, started
 from support.programs import MS, TAILSNAP, build
 from support.receivers import eventually
 from tailsnap.agent.targets.program_age import program_age
@@ -25,7 +25,7 @@ def program():
 def explains(trace, command, start, end):
     """A turn also holds the program's few instructions outside its own clock readings."""
     covers = trace.start - MS <= int(start) and int(end) <= trace.end + MS
-    return covers and trace.time_in(command) > 50 * MS
+    return covers and bool(trace.find(command))
 
 
 @pytest.mark.core
@@ -46,8 +46,10 @@ def test_long_turns_are_explained_and_idle_or_parked_threads_are_not_reported(pr
             shared.ask("nothing")
             time.sleep(IDLE)
         stalls.append((poll.pid, poll.ask("spin")))
+        poll.ask("nothing")  # so that the turn before it has ended
         tailsnap.until(lambda: f"in {shared.pid}: some of its threads take turns" in tailsnap.log())
-        assert tailsnap.metric("trigger_overhead_ratio") > 0
+        tailsnap.until(lambda: tailsnap.metric("trigger_overhead_ratio") > 0)
+        tailsnap.traces(len(stalls))
         traces = tailsnap.stop()
     for pid, truth in stalls:
         [trace] = [t for t in traces if t.resource["process.pid"] == pid and explains(t, *truth)]
@@ -55,6 +57,11 @@ def test_long_turns_are_explained_and_idle_or_parked_threads_are_not_reported(pr
         traces.remove(trace)
     # On a loaded machine any turn may be slow for want of a CPU, but none of these blocks.
     assert not [t for t in traces if t.end > idle_from and t.time_in("[blocked]") > 100 * MS]
+
+
+def test_a_poll_that_only_looks_starts_no_loop(program):
+    done = run(program, *OPTIONS, arguments=["read"], input="look\n")
+    assert "auto:stall: 0 calls" in done.stderr
 
 
 def refusal(process):

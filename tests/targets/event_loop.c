@@ -62,9 +62,9 @@ static void turn(void)
 	else if (strcmp(way, "read"))
 		while (epoll_wait(loop, &event, 1, -1) < 1)
 			;
-	start = now();
 	if (read(0, line, sizeof(line) - 1) < 1)
 		exit(0);
+	start = now();
 	line[strcspn(line, "\n")] = 0;
 	if (!strcmp(line, "spin"))
 		spin();
@@ -72,6 +72,8 @@ static void turn(void)
 		wait_for_a_socket();
 	else if (!strcmp(line, "run_an_inner_loop"))
 		run_an_inner_loop();
+	else if (!strcmp(line, "look"))
+		poll(&input, 1, 0);
 	else if (!strcmp(line, "leave"))
 		close(loop);
 	printf("%s %ld %ld\n", line, start, now());
