@@ -1,5 +1,6 @@
 """Causes, normal calls, learned thresholds and exemplars, against the programs' own records."""
 
+import os
 import re
 import urllib.request
 from collections import Counter
@@ -55,6 +56,7 @@ def test_a_percentile_is_learned_and_its_traces_are_counted_by_cause_and_become_
         started(build("known_lengths.c")) as program,
         Attached(program.ask()[1], *options) as tailsnap,
     ):
+        os.sched_setscheduler(program.pid, os.SCHED_FIFO, os.sched_param(1))
         lengths = program.ask("150 1000")
         assert "learning its p95; tracing starts after 200 calls" in tailsnap.log()
         assert not tailsnap.metric("threshold_seconds")
