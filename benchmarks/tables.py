@@ -24,7 +24,8 @@ NORMAL = Table("What do normal calls add to the agent?", _ALONE)
 DECODE_TIME = Table("How fast is decoding?", _beside("Recording", "Tailsnap", "`perf script`"))
 DECODE_MEMORY = Table("How much memory does decoding take?", DECODE_TIME.columns)
 GROWTH = Table("What does ten times the load cost?", _beside("Load", "Full load", "A tenth of it"))
-TABLES = (COST, CATCHING, IDLE, NORMAL, DECODE_TIME, DECODE_MEMORY, GROWTH)
+REPORT = Table("How fast is a report?", _beside("Saved traces", "Tailsnap", "`jq -c .`"))
+TABLES = (COST, CATCHING, IDLE, NORMAL, DECODE_TIME, DECODE_MEMORY, GROWTH, REPORT)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -31,8 +32,8 @@ _BINARY_KINDS = (
 )
 _TEXT_KINDS = (
     (r"\s*<(!doctype html|html)", "an HTML page", "Open it in a browser. " + _SAVE),
-    (r'\s*\[?\s*\{\s*\n\s*"resourceSpans"', "indented JSON", "Try: jq -c . {0} | tailsnap {1} -"),
-    (r'\s*\[\s*\{"resourceSpans"', "a JSON array", "Try: jq -c '.[]' {0} | tailsnap {1} -"),
+    (r'\s*\{\s*\n\s*"resourceSpans"', "indented JSON", "Try: jq -c . {0} | tailsnap {1} -"),
+    (r'\s*\[\s*\{\s*"resourceSpans"', "a JSON array", "Try: jq -c '.[]' {0} | tailsnap {1} -"),
     (r'\s*\{\s*"resource(Metrics|Logs)"', "OTLP metrics or logs, not traces", _SAVE),
     (r'\s*\{\s*"triggers"', "the output of report --json", _SAVE),
     (r'\s*\{\s*"data"', "Jaeger's JSON, not OTLP's", _SAVE),
@@ -77,7 +78,7 @@ def _read(file: Path, assembler: TraceAssembler, command: str) -> Iterator[Saved
     name = "standard input" if piped else str(file)
 
     def refusal(kind: str, next_step: str) -> InputError:
-        return InputError(f"{name} is {kind}", next_step.format(file, command))
+        return InputError(f"{name} is {kind}", next_step.format(shlex.quote(str(file)), command))
 
     if piped and os.isatty(0):
         raise refusal("a terminal", _SAVE)

@@ -34,13 +34,13 @@ class _Attribute(_Json):
 
 
 class _Status(_Json):
-    message: str = ""
+    message: str | None = None
 
 
 class _Span(_Json):
     trace_id: str
     span_id: str
-    parent_span_id: str = ""
+    parent_span_id: str | None = None
     name: str = ""
     start_time_unix_nano: _Time = 0
     end_time_unix_nano: _Time = 0
@@ -144,7 +144,7 @@ class TraceAssembler:
         children: dict[str, list[tuple[_Span, Attributes]]] = {}
         for span_id, entry in held.spans.items():
             if span_id not in held.roots:
-                children.setdefault(entry[0].parent_span_id, []).append(entry)
+                children.setdefault(entry[0].parent_span_id or "", []).append(entry)
         traces, stray = [], len(held.spans)
         for span_id, resource in held.roots.items():
             root = held.spans[span_id]
@@ -154,7 +154,7 @@ class TraceAssembler:
                 self.left_out[LeftOut.REPEATED_TRACES] += 1
                 continue
             self._seen.add(identity)
-            error = root[0].status.message if root[0].status else ""
+            error = (root[0].status or _Status()).message or ""
             traces.append(SavedTrace(trace_id.lower(), Trace(spans, resource, error)))
         self.left_out[LeftOut.STRAY_SPANS] += stray
         return traces

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import subprocess
 
 import pytest
@@ -93,7 +94,9 @@ def test_a_call_that_was_first_reported_as_still_running_counts_once(tmp_path):
 
 
 def test_a_trace_comes_back_whole_from_lines_in_files_of_any_order(tmp_path):
-    trace = wide_call(1200, {"n": 2**62 + 1, "ratio": 0.5, "ok": False, "text": ""})
+    trace = wide_call(
+        1200, {"n": 2**62 + 1, "ratio": 0.5, "far": -math.inf, "ok": False, "text": ""}
+    )
     trace.root.attributes["tailsnap.outcome"] = "returned"
     first, *rest = lines_of(trace, error="failed")
     assert len(rest) == 2
@@ -117,6 +120,7 @@ def test_calls_under_one_traceparent_stay_apart(tmp_path, monkeypatch, window):
         lambda data: data.replace(b"\n", b"\r\n\r\n"),
         lambda data: data.decode().encode("utf-16"),
         lambda data: b"".join(b"\xef\xbb\xbf" + line for line in data.splitlines(keepends=True)),
+        lambda data: data.replace(b'"status":{}', b'"status":{"message":null}'),
         bytes.rstrip,
     ],
 )
@@ -156,6 +160,10 @@ def test_a_file_of_one_cut_line_is_no_other_kind_of_file(saved, tmp_path, caplog
         (lambda _: b"shop 7 [001] 12.345678: 1000 cpu-clock:\n", "the text of perf script"),
         (lambda data: json.dumps(json.loads(data.splitlines()[0]), indent=2).encode(), "indented"),
         (lambda data: b"[" + b",".join(data.splitlines()) + b"]", "a JSON array"),
+        (
+            lambda data: json.dumps([json.loads(data.splitlines()[0])], indent=2).encode(),
+            "a JSON ar",
+        ),
         (lambda _: bytes(range(256)), "a binary file"),
     ],
 )
