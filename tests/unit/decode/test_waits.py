@@ -1,7 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
+from support.stored_snapshots import read, written
 from tailsnap.agent.decode.waits import main_place, with_runtimes_reason
-from tailsnap.agent.model.snapshot import Wait, WaitReason, WakerState
+from tailsnap.agent.model.snapshot import (
+    CallgraphMode,
+    Mode,
+    Snapshot,
+    Stack,
+    Wait,
+    WaitReason,
+    WakerSample,
+    WakerState,
+)
 
 RUNNING, WAITING = WakerState.RUNNING, WakerState.WAITING
 
@@ -44,3 +56,12 @@ def test_only_the_poller_keeps_a_goroutines_descriptor(functions, waker, reason)
     wait = Wait(1, 1, 0, 5, 6, waker=waker, reason=WaitReason.NETWORK, peer="10.0.0.1:80")
     explained = with_runtimes_reason(wait, functions, "")
     assert (explained.reason, explained.peer) == (reason, "")
+
+
+def test_a_wakers_samples_are_stored_with_the_snapshot():
+    stack = Stack(0x401010, registers=(*range(16), 2**64 - 1), memory=b"\xff\0", section=b"frames")
+    sample = WakerSample(4, 2, 3, stack, WAITING, 4, "[::1]:80")
+    wait = Wait(1, 1, 0, 5, 6, reason=WaitReason.DISK, peer="/a", throttled=True)
+    waits = (replace(wait, waker_samples=(sample,)),)
+    snapshot = Snapshot(Mode.SAMPLING, CallgraphMode.DWARF, waits=waits)
+    assert read(written(snapshot)).snapshot.waits == waits
