@@ -1,6 +1,7 @@
 """The records of the threads that ended a call's long waits. See bpf/src/holders.c."""
 
 import os
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -54,9 +55,11 @@ class HolderRecords:
 
     def _samples(self, start: int, woken: int, kernel: bool) -> tuple[WakerSample, ...]:
         """For one wait, each cut to its part within that."""
-        samples = []
-        for record in self.records.get(self.wakers[start], ()):
+        samples, records = [], self.records.get(self.wakers[start], [])
+        for record in records[bisect_right(records, start, key=_time) :]:
             header = header_of(record)
+            if header.time - header.count > woken + _RETRY_GAP:
+                break
             if header.count:
                 length = min(header.time, woken) - max(header.time - header.count, start)
                 is_wait = header.kind == layout.RecordKind.WAIT
@@ -64,7 +67,7 @@ class HolderRecords:
                 is_within = length > 0
             else:  # the waker takes its own stack just before or after it notes the time
                 length, state = 0, WakerState.WAKING
-                is_within = abs(header.time - woken) < _RETRY_GAP and header.time > start
+                is_within = abs(header.time - woken) < _RETRY_GAP
             if is_within and (stack := stack_of(record, kernel)):
                 descriptor = header.target.descriptor
                 has_peer = state is WakerState.WAITING and is_network(descriptor)
@@ -94,28 +97,34 @@ def holder_records(
         records[Prefix.of(record).strand].append(record)
     others = {Prefix.of(each[0]).pid for each in records.values()} - {waits[0].pid}
     regions = (replace(region, pid=pid) for pid in others for region in regions_of(pid))
-    return HolderRecords(wakers, dict(records), tuple(regions))
+    in_order = {strand: sorted(each, key=_time) for strand, each in records.items()}
+    return HolderRecords(wakers, in_order, tuple(regions))
+
+
+def _time(record: bytes) -> int:
+    return Prefix.of(record).time
 
 
 def _wakers(waits: Sequence[layout.RecordHeader]) -> dict[int, StrandId]:
     """A wait that timed out, and was begun again at once, has the waker of the next."""
     wakers: dict[int, StrandId] = {}
-    later = None
+    later, preempted = None, 0
     for header in waits:
         wait = header.wait
         if not wait.blocked:
+            preempted += header.time - wait.start
             continue
         if wait.waker_pid:
             wakers[wait.start] = strand_id(wait.waker_key)
-        elif later and later.wait.start in wakers and _is_retried(header, later):
+        elif later and later.wait.start in wakers and _is_retried(header, later, preempted):
             wakers[wait.start] = wakers[later.wait.start]
-        later = header
+        later, preempted = header, 0
     return wakers
 
 
-def _is_retried(header: layout.RecordHeader, later: layout.RecordHeader) -> bool:
+def _is_retried(header: layout.RecordHeader, later: layout.RecordHeader, preempted: int) -> bool:
     timed_out = header.wait.waker.tid == layout.WOKEN_BY_INTERRUPT
-    between = later.wait.start - header.time
+    between = later.wait.start - header.time - preempted
     return bool(timed_out and between < _RETRY_GAP and _place(header) == _place(later))
 
 

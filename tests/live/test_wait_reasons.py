@@ -17,8 +17,13 @@ WAKER_STACK, WAKER_STATE = "tailsnap.wait.waker_stack", "tailsnap.wait.waker_sta
 def longest_waits(done):
     """By the program's name for each call: the attributes of its longest wait, and its peer."""
     assert len(done.traces) == len(done.truths()), done.stderr
+
+    def longest(trace):  # short waits that were only added up have no reason
+        recorded = (span for span in trace.find("[blocked]") if REASON in span.attributes)
+        return max(recorded, key=lambda span: span.duration).attributes
+
     return {
-        name: (max(trace.find("[blocked]"), key=lambda span: span.duration).attributes, peer)
+        name: (longest(trace), peer)
         for trace, (name, *peer) in zip(done.traces, done.truths(), strict=True)
     }
 
