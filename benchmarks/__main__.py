@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, normal_calls, probes, tables
+from . import agent, decoding, normal_calls, probes, sockets, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
@@ -15,6 +15,9 @@ BENCHMARKS = {
     "redis": probes.redis,
     "slowdown": probes.slowdown,
     "samples": probes.samples,
+    "nginx": sockets.nginx,
+    "bystander": sockets.bystander,
+    "connections": sockets.connections,
     "idle": agent.idle,
     "normal-calls": normal_calls.normal_calls,
     "freeze": agent.freeze,

@@ -3,7 +3,8 @@
 from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
 from enum import IntEnum, IntFlag
 
-from .layout import MAX_NESTED, Strand, StrandKey, _fields, _words
+from . import layout
+from .layout import Strand, StrandKey, _fields, _words
 
 MAX_TURNS = 32
 REQUEST_LINE_BYTES = 1024
@@ -28,14 +29,14 @@ def is_request(key: StrandKey) -> bool:
 
 
 class Server(Structure):
-    _fields_ = _fields(triggers=c_uint32 * MAX_NESTED)
+    _fields_ = _fields(triggers=c_uint32 * layout.MAX_NESTED, hands_off=c_uint32)
 
 
 class ConnectionKey(Structure):
     _fields_ = _fields(pid=c_uint32, inode=c_uint32)
 
 
-class Endpoint(Structure):
+class PeerName(Structure):
     _fields_ = _fields(family=c_uint16, port=c_uint16, address=c_uint8 * 108)
 
 
@@ -45,7 +46,7 @@ class Turn(Structure):
     ) + _fields(thread=c_uint32, cause=c_uint16, flags=c_uint16)
 
 
-class Stretch(Structure):
+class OpenTurn(Structure):
     _fields_ = _fields(pid=c_uint32, is_polling=c_uint32, request=c_uint64, turn=Turn)
 
 
@@ -60,7 +61,7 @@ class RequestEvent(Structure):
         traceparents=c_uint32,
         fate=c_uint16,
         server_port=c_uint16,
-        client=Endpoint,
+        client=PeerName,
         status=c_uint8 * STATUS_BYTES,
         traceparent=c_uint8 * TRACEPARENT_BYTES,
         line=c_uint8 * REQUEST_LINE_BYTES,

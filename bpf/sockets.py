@@ -9,7 +9,7 @@ from .btf import nested_offset
 from .layout import StrandKey
 from .loading import ProgramType
 from .maps import Maps
-from .socket_layout import ConnectionKey, Request, ServiceExchange, Stretch, UntimedReason
+from .socket_layout import ConnectionKey, OpenTurn, Request, ServiceExchange, UntimedReason
 
 SOURCES = tuple(
     f"sockets/{name}"
@@ -41,9 +41,9 @@ class Sockets:
     def __init__(self, maps: Maps, load: Callable[[str, ProgramType], int]) -> None:
         self._servers = maps.open("servers", c_uint32, layout.Server)
         self._connections = maps.open_prefix("connections", ConnectionKey, _Unread)
-        self._threads = maps.open_prefix("server_threads", c_uint32, Stretch)
+        self._threads = maps.open_prefix("server_threads", c_uint32, OpenTurn)
         self._requests = maps.open("requests", StrandKey, Request)
-        self._peers = maps.open("peers", c_uint64, layout.Endpoint)
+        self._peers = maps.open("peers", c_uint64, layout.PeerName)
         self._exchanges = maps.open("exchanges", c_uint32, layout.ServiceExchanges)
         self._untimed = maps.open("untimed_counts", c_uint32, layout.Untimed)
         self._taken: dict[int, list[int]] = {}
@@ -76,11 +76,11 @@ class Sockets:
         keys = {bytes(key): key for key in self._requests if key.id == pid}
         return filter(None, map(self._requests.get, keys.values()))
 
-    def stretch(self, thread: int) -> Stretch | None:
+    def stretch(self, thread: int) -> OpenTurn | None:
         """The one that the thread is in."""
         return self._threads.get(c_uint32(thread))
 
-    def peer(self, key: int) -> layout.Endpoint | None:
+    def peer(self, key: int) -> layout.PeerName | None:
         return self._peers.get(c_uint64(key))
 
     def exchanges(self, pid: int, start: int, end: int) -> list[ServiceExchange]:

@@ -1,17 +1,17 @@
-"""Requests that are timed at the socket. Their records are those of the threads that served them."""
+"""Requests timed at the socket. Their records are those of the threads that serve them."""
 
 import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from ipaddress import IPv6Address, ip_address
 from typing import TYPE_CHECKING
 
 from ...bpf import layout
+from ...bpf.descriptors import peer_of
 from ...bpf.programs import Programs
 from ...bpf.records import Prefix
-from ...bpf.socket_layout import Endpoint, RequestEvent, RequestFate, Turn, TurnCause, TurnFlag
+from ...bpf.socket_layout import PeerName, RequestEvent, RequestFate, Turn, TurnCause, TurnFlag
 from ...bpf.sockets import Sockets
 from ...exporters import attributes as names
 from ...exporters.text import printable
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _FATES = {RequestFate.HUNG_UP: Outcome.HUNG_UP, RequestFate.CUT_SHORT: Outcome.CUT_SHORT}
 _STATES = {Doing.QUEUED: names.QUEUED, Doing.OTHER_WORK: names.OTHER_WORK}
 _EVENT_BYTES = len(bytes(RequestEvent()))
+_ADDRESS_BYTES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
 _OPEN = 2**63 - 1
 _WORTH_KEEPING = 5_000_000  # a stretch that is nobody's yet, once it is this long
 
@@ -173,7 +174,7 @@ class Requests:
         if part.doing is Doing.WAITING:
             return replace(wait, reason=WaitReason.OTHER)
         peer = event.client if part.doing is Doing.ON_CLIENT else self._sockets.peer(part.peer)
-        return replace(wait, reason=WaitReason.NETWORK, peer=_peer_name(peer) if peer else "")
+        return replace(wait, reason=WaitReason.NETWORK, peer=_text(peer) if peer else "")
 
 
 def _turns(event: RequestEvent) -> list[Turn]:
@@ -209,17 +210,14 @@ def _described(call: Call, event: RequestEvent, inferred: bool) -> Call:
     )
 
 
-def _host(endpoint: Endpoint) -> str:
-    address = bytes(endpoint.address)
-    if endpoint.family not in (socket.AF_INET, socket.AF_INET6):
-        path = address.rstrip(b"\0")
-        return printable(b"@" + path[1:] if path.startswith(b"\0") else path)
-    host = ip_address(address[: 4 if endpoint.family == socket.AF_INET else 16])
-    return str(host.ipv4_mapped or host if isinstance(host, IPv6Address) else host)
+def _text(peer: PeerName) -> str:
+    """HOST:PORT, or a path."""
+    length = _ADDRESS_BYTES.get(peer.family, len(peer.address))
+    kind = layout.DescriptorKind.SOCKET
+    described = layout.Descriptor(kind, 0, peer.family, peer.port, length, tuple(peer.address))
+    return printable(peer_of(described)) if any(peer.address) else ""
 
 
-def _peer_name(endpoint: Endpoint) -> str:
-    host = _host(endpoint)
-    if endpoint.family not in (socket.AF_INET, socket.AF_INET6):
-        return host
-    return f"[{host}]:{endpoint.port}" if ":" in host else f"{host}:{endpoint.port}"
+def _host(peer: PeerName) -> str:
+    text = _text(peer)
+    return text.rpartition(":")[0].strip("[]") if peer.family in _ADDRESS_BYTES else text

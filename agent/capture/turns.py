@@ -1,7 +1,7 @@
 """What a request was doing between its turns. Pure."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ...bpf.socket_layout import ServiceExchange, Turn, TurnCause, TurnFlag
@@ -110,8 +110,6 @@ def _overlaid(parts: list[Interval], top: Interval) -> list[Interval]:
     start, end = max(top.start, parts[0].start), min(top.end, parts[-1].end)
     if start >= end:
         return parts
-    before = [
-        Interval(p.start, min(p.end, start), p.doing, p.peer) for p in parts if p.start < start
-    ]
-    after = [Interval(max(p.start, end), p.end, p.doing, p.peer) for p in parts if p.end > end]
-    return [*before, Interval(start, end, top.doing, top.peer), *after]
+    before = [replace(part, end=min(part.end, start)) for part in parts if part.start < start]
+    after = [replace(part, start=max(part.start, end)) for part in parts if part.end > end]
+    return [*before, replace(top, start=start, end=end), *after]

@@ -11,13 +11,14 @@
 /* A process whose requests are timed. */
 struct server {
 	u32 triggers[MAX_NESTED]; /* 1 + the index of each, and then zeros */
+	u32 hands_off;            /* one thread has replied to a request that another read */
 };
 
 struct connection_key {
 	u32 pid, inode;
 };
 
-struct endpoint {
+struct peer_name {
 	u16 family, port;
 	u8 address[108]; /* or a path */
 };
@@ -43,7 +44,7 @@ struct turn {
 };
 
 /* The turn that a thread is in. */
-struct stretch {
+struct open_turn {
 	u32 pid, is_polling;
 	u64 request; /* the `coroutine` of its strand_key; 0 while it is nobody's */
 	struct turn turn;
@@ -59,7 +60,7 @@ struct request_event {
 	u32 thread;  /* of its latest turn */
 	u32 turn_count, line_bytes, traceparents;
 	u16 fate, server_port;
-	struct endpoint client;
+	struct peer_name client;
 	u8 status[STATUS_BYTES];
 	u8 traceparent[TRACEPARENT_BYTES];
 	u8 line[REQUEST_LINE_BYTES];

@@ -45,12 +45,12 @@ struct tls_call {
 };
 
 struct server_thread {
-	struct stretch stretch;
+	struct open_turn stretch;
 	u64 woke, sleeps;
 	u64 read, read_by_poll, started; /* ordinals of its requests */
 	s64 in_flight;
 	u32 trigger;
-	u8 has_polled, helps, is_writing, io_uring_waits;
+	u8 has_polled, may_help, helps, is_writing, io_uring_waits;
 	struct transfer transfer;
 	struct tls_call tls;
 	/* A piece of a head, and places in it. Above its 16 bits, the last counts such lines. */
@@ -77,7 +77,7 @@ BPF_HASH(connections, struct connection_key, struct connection, 32768);
 BPF_HASH(requests, struct strand_key, struct request, 4096);
 BPF_TABLE("lru_hash", u32, struct server_thread, server_threads, 4096);
 BPF_TABLE("lru_hash", struct tls_key, struct connection_key, tls_connections, 32768);
-BPF_TABLE("lru_hash", u64, struct endpoint, peers, 2048);
+BPF_TABLE("lru_hash", u64, struct peer_name, peers, 2048);
 BPF_TABLE("lru_hash", u64, u64, unix_arrivals, 8192);
 BPF_TABLE("lru_hash", struct connection_key, u32, refused, 8192);
 BPF_ARRAY(exchanges, struct service_exchanges, 1);
@@ -142,6 +142,7 @@ static struct server_thread *this_server_thread(void)
 		thread->stretch.turn.thread = id;
 	}
 	thread->trigger = server->triggers[0] - 1;
+	thread->may_help = server->hands_off;
 	return thread;
 }
 

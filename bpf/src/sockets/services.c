@@ -5,7 +5,7 @@
 static void ask_service(struct server_thread *thread, struct connection *connection, u64 sock, u64 now)
 {
 	struct request *request = find_request(thread->stretch.pid, thread->stretch.request);
-	struct endpoint peer;
+	struct peer_name peer;
 	u64 key = read_peer(&peer, sock);
 
 	if (!peers.lookup(&key) || !connection->peer)
@@ -64,7 +64,7 @@ static void read_from_service(struct server_thread *thread, struct connection *c
 	connection->is_asking = connection->is_connecting = false;
 	if (request)
 		request->event.awaited = 0;
-	else if (result > 0)
+	else if (result >= 0)
 		note_exchange(thread, connection, answered, now);
 	take_turn(thread, connection->asker, now, CAUSE_SERVICE, answered, connection->peer);
 }

@@ -5,6 +5,9 @@
 #define BOTH_SHUT 3
 #define NO_SPACE 4 /* SOCK_NOSPACE's bit */
 
+/* A plain load, which is far cheaper than a helper, from a pointer whose type the verifier knows. */
+#define TYPED(type, pointer, offset) (*(type *)((char *)(pointer) + (offset)))
+
 static u16 sock_family(u64 sock)
 {
 	return kernel_word(sock + OFFSET_sock_common_skc_family);
@@ -13,9 +16,14 @@ static u16 sock_family(u64 sock)
 /* The stream socket behind a descriptor of the current process, or 0. */
 static u64 stream_of(u32 fd, u32 *inode_number)
 {
-	u64 file = file_of(bpf_get_current_task(), fd), sock;
-	u64 inode = file ? kernel_word(file + OFFSET_file_f_inode) : 0;
+	void *files = TYPED(void *, bpf_get_current_task_btf(), OFFSET_task_struct_files);
+	void *table = TYPED(void *, files, OFFSET_files_struct_fdt);
+	u64 file, inode, sock;
 
+	if (fd >= TYPED(u32, table, OFFSET_fdtable_max_fds))
+		return 0;
+	file = kernel_word(TYPED(u64, table, OFFSET_fdtable_fd) + fd * 8ULL);
+	inode = file ? kernel_word(file + OFFSET_file_f_inode) : 0;
 	if (!inode || (kernel_word(inode + OFFSET_inode_i_mode) & S_IFMT) != S_IFSOCK)
 		return 0;
 	sock = sock_of(file);
@@ -43,7 +51,7 @@ static u32 side_of(u64 sock)
 }
 
 /* Returns a number that is the same for all connections to that peer. */
-static u64 read_peer(struct endpoint *peer, u64 sock)
+static u64 read_peer(struct peer_name *peer, u64 sock)
 {
 	u64 name, halves[2] = {0};
 
@@ -120,7 +128,7 @@ static u64 arrival(u64 sock, u64 now)
 /* How often the current thread has gone to sleep. */
 static u64 times_slept(void)
 {
-	return kernel_word(bpf_get_current_task() + OFFSET_task_struct_nvcsw);
+	return TYPED(u64, bpf_get_current_task_btf(), OFFSET_task_struct_nvcsw);
 }
 
 /* sk_data_ready(sock), in the writer. A Unix socket keeps no time of arrival. */

@@ -108,7 +108,8 @@ int on_socket_enter(struct tracepoint_context *ctx)
 
 	count_hooked_call(RUNTIME);
 	OPAQUE(operation);
-	if (!operation || operation & (DO_READ | DO_CONNECT) || !(thread = this_server_thread()))
+	if (!operation || operation & (DO_READ | DO_CONNECT | DO_FUTEX) ||
+	    !(thread = this_server_thread()))
 		return 0;
 	regs = syscall_regs();
 	if (operation & (DO_EPOLL | DO_POLL | DO_SELECT)) {
@@ -208,7 +209,7 @@ int on_socket_exit(struct tracepoint_context *ctx)
 	OPAQUE(operation);
 	OPAQUE(third);
 	OPAQUE(fourth);
-	if (!(operation & (DO_READ | DO_WRITE | DO_CONNECT | DO_EPOLL | DO_POLL | DO_SELECT)) ||
+	if (!operation || operation & (DO_ACCEPT | DO_CLOSE | DO_SHUTDOWN | DO_IO_URING) ||
 	    (operation & DO_READ && (result == ERROR_AGAIN || result == ERROR_INTERRUPTED)) ||
 	    (operation & WITH_FLAGS && (operation & AS_MESSAGE ? third : fourth) & MESSAGE_PEEK) ||
 	    !(thread = this_server_thread()))
@@ -219,7 +220,9 @@ int on_socket_exit(struct tracepoint_context *ctx)
 		return 0;
 	}
 	if (!(operation & (DO_READ | DO_CONNECT))) {
-		if (thread->stretch.is_polling)
+		if (operation & DO_FUTEX)
+			leave_futex(thread);
+		else if (thread->stretch.is_polling)
 			leave_poll(thread);
 		return 0;
 	}

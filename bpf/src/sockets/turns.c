@@ -104,6 +104,25 @@ static bool follows_silent_request(struct server_thread *thread, struct request 
 	return ordinal > started ? ordinal > started + 1 : thread->read_by_poll > started;
 }
 
+static void note_hand_off(struct server_thread *thread)
+{
+	u32 pid = thread->stretch.pid;
+	struct server *server = servers.lookup(&pid);
+
+	thread->helps = true;
+	if (server)
+		server->hands_off = true;
+}
+
+/* Nothing says which request a pool's thread has taken until it replies, so all of it is recorded. */
+static void leave_futex(struct server_thread *thread)
+{
+	if (thread->may_help && !thread->helps && !thread->has_polled && !thread->stretch.request) {
+		thread->helps = true;
+		cut(thread, 0, bpf_ktime_get_ns());
+	}
+}
+
 /* The thread is about to write to the request's client, so it has been working for it. */
 static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 {
@@ -113,8 +132,10 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 	if (!request)
 		return;
 	if (thread->stretch.request != id) {
-		if (!turn->start)
-			turn->start = now;
+		if (!turn->start) { /* nothing of this thread has been seen yet */
+			turn->start = request->strand.calls[0].start;
+			turn->flags |= TURN_DOUBTFUL;
+		}
 		if (thread->stretch.request || follows_silent_request(thread, request))
 			turn->flags |= TURN_DOUBTFUL;
 		if ((other = find_request(thread->stretch.pid, thread->stretch.request))) {
@@ -122,14 +143,15 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 			add_turn(other, turn);
 		}
 		thread->stretch.request = id;
-		thread->helps |= request->reader != turn->thread;
+		if (request->reader != turn->thread && !thread->helps)
+			note_hand_off(thread);
 		request->event.thread = turn->thread;
 		turn->flags |= TURN_CLAIMED;
-		turn->ready = thread->has_polled ? thread->woke : turn->start;
 		turn->peer = request->event.awaited;
 		turn->cause = request->waits_for_client ? CAUSE_CLIENT
 			      : turn->peer		? CAUSE_SERVICE
 							: CAUSE_UNKNOWN;
+		turn->ready = thread->has_polled || !turn->cause ? thread->woke : turn->start;
 		if (turn->flags & TURN_DOUBTFUL)
 			cut(thread, id, now);
 	}

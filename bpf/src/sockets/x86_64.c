@@ -23,9 +23,10 @@ enum operation {
 	DO_POLL = 1 << 11,
 	DO_SELECT = 1 << 12,
 	DO_IO_URING = 1 << 13,
+	DO_FUTEX = 1 << 14,
 	/* Which argument is the descriptor, if not the first. */
-	ON_SECOND = 1 << 14,
-	ON_THIRD = 1 << 15,
+	ON_SECOND = 1 << 15,
+	ON_THIRD = 1 << 16,
 };
 
 static u32 operation_of(u64 number)
@@ -72,6 +73,8 @@ static u32 operation_of(u64 number)
 	case 23:
 	case 270:
 		return DO_SELECT;
+	case 202:
+		return DO_FUTEX;
 	case 426:
 		return DO_IO_URING;
 	}

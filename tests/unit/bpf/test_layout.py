@@ -8,7 +8,7 @@ import pytest
 
 from support.c_header import compile_header
 from support.programs import ROOT
-from tailsnap.bpf import layout
+from tailsnap.bpf import layout, socket_layout
 from tailsnap.bpf.records import PREFIX_BYTES, Prefix
 
 # What the kernel's headers give the BPF programs. To Python, struct pt_regs is its 21 words.
@@ -19,19 +19,26 @@ SITE_CONSTANT = layout.site_constant(flags=layout.SiteFlag(sum(layout.SiteFlag))
 SITE_PARTS = {f"SITE_{part.upper()}({SITE_CONSTANT}ULL)": value for part, value in SITE.items()}
 
 
+@pytest.fixture(scope="module", params=[layout, socket_layout], ids=["layout", "sockets"])
+def module(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def header(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("layout")
-    return compile_header(ROOT / "bpf/src/layout.h", PRELUDE, directory, SITE_PARTS)
+def header(module, tmp_path_factory):
+    directory, path, prelude = tmp_path_factory.mktemp("layout"), ROOT / "bpf/src/layout.h", PRELUDE
+    if module is socket_layout:
+        path, prelude = ROOT / "bpf/src/sockets/layout.h", f'{PRELUDE}#include "{path}"\n'
+    return compile_header(path, prelude, directory, SITE_PARTS)
 
 
 def c_name(kind):
     return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
 
 
-def defined(base):
-    kinds = (each for each in vars(layout).values() if isinstance(each, type))
-    return {c_name(k): k for k in kinds if issubclass(k, base) and k.__module__ == layout.__name__}
+def defined(module, base):
+    kinds = (each for each in vars(module).values() if isinstance(each, type))
+    return {c_name(k): k for k in kinds if issubclass(k, base) and k.__module__ == module.__name__}
 
 
 def shape(kind):
@@ -45,13 +52,15 @@ def shape(kind):
     return f"{'s' if kind(-1).value < 0 else 'u'}{8 * ctypes.sizeof(kind)}{bounds}"
 
 
-def test_each_structure_has_the_same_size_and_each_field_the_same_name_offset_and_type(header):
+def test_each_structure_has_the_same_size_and_each_field_the_same_name_offset_and_type(
+    module, header
+):
     ours = {
         name: (
             ctypes.sizeof(kind),
             {field: (getattr(kind, field).offset, shape(of)) for field, of in kind._fields_},
         )
-        for name, kind in defined(ctypes.Structure).items()
+        for name, kind in defined(module, ctypes.Structure).items()
     }
     theirs = {
         name: (size, {f: (at, of.replace("struct pt_regs", "u64[21]")) for f, (at, of) in fields})
@@ -61,11 +70,11 @@ def test_each_structure_has_the_same_size_and_each_field_the_same_name_offset_an
     assert ours == theirs
 
 
-def test_each_enum_has_the_same_members(header):
+def test_each_enum_has_the_same_members(module, header):
     """In C, a member may have a prefix of one word. A last one, such as LOSSES, may count them."""
     ours = {
         name: {member: each.value for member, each in kind.__members__.items()}
-        for name, kind in defined(enum.Enum).items()
+        for name, kind in defined(module, enum.Enum).items()
     }
     theirs = {
         name: {
@@ -78,8 +87,8 @@ def test_each_enum_has_the_same_members(header):
     assert ours == theirs
 
 
-def test_each_constant_has_the_same_value(header):
-    ours = {name: value for name, value in vars(layout).items() if type(value) is int}
+def test_each_constant_has_the_same_value(module, header):
+    ours = {name: value for name, value in vars(module).items() if type(value) is int}
     assert ours | SITE_PARTS == header.constants
 
 

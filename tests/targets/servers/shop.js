@@ -1,0 +1,20 @@
+const fs = require("fs");
+const http = require("http");
+const zlib = require("zlib");
+
+function serve(request, reply) {
+  if (request.url.startsWith("/downstream/")) {
+    http.get(`http://127.0.0.1:${process.env.DOWNSTREAM}/`, (answer) => answer.pipe(reply));
+    return;
+  }
+  if (request.url.startsWith("/burn/")) {
+    for (const end = Date.now() + 100; Date.now() < end; ) zlib.crc32(Buffer.alloc(40000));
+  }
+  reply.write("o");
+  reply.end("k");
+}
+
+const [port, key] = process.argv.slice(2);
+const pem = key && fs.readFileSync(key);
+const server = pem ? require("https").createServer({ key: pem, cert: pem }, serve) : http.createServer(serve);
+server.listen(Number(port), "127.0.0.1");
