@@ -6,9 +6,10 @@ PACKAGES := gcc libc6-dev libdw-dev libiberty-dev libseccomp2 python3-bpfcc pyth
 	python3-venv $(if $(filter x86_64,$(shell uname -m)),libipt-dev)
 TEST_PACKAGES := binutils bpftrace clang dwz g++ git libc6-dbg linux-perf lld musl-tools openssl \
 	chromium chromium-driver jq \
+	gunicorn nginx python3-fastapi python3-flask uvicorn wrk \
 	postgresql prometheus redis-server redis-tools systemtap-sdt-dev xz-utils \
 	$(if $(shell command -v go),,golang-go) $(if $(shell command -v node),,nodejs) \
-	$(if $(shell command -v rustc),,rustc) \
+	$(if $(shell command -v rustc),,rustc) $(if $(shell command -v javac),,default-jdk-headless) \
 	$(if $(shell grep -x VERSION_CODENAME=bookworm /etc/os-release),,binutils-gold)
 C_SOURCES := $(shell find agent -name '*.[ch]')
 

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 import signal
 import socket
@@ -227,4 +228,4 @@ def check_under_load(name, home):
 
 
 def burns(trace):
-    return any("crc32" in name.lower() or name.endswith("burn") for name in trace.names())
+    return any(re.search(r"(?i)crc32|deflate|\bburn$", name) for name in trace.names())

@@ -8,7 +8,7 @@ function serve(request, reply) {
     return;
   }
   if (request.url.startsWith("/burn/")) {
-    for (const end = Date.now() + 100; Date.now() < end; ) zlib.crc32(Buffer.alloc(40000));
+    for (const end = Date.now() + 100; Date.now() < end; ) zlib.gzipSync(Buffer.alloc(400000));
   }
   reply.write("o");
   reply.end("k");
