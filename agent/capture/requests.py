@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -156,12 +156,13 @@ class Requests:
             turns.append(Turn(end, end))
         records = followed.records.only(None, _OPEN)
         outcome = _FATES.get(RequestFate(event.fate), outcome)
-        plain = Capture.of_call(followed.attached, ending, outcome, records, None)
+        plain = RequestCapture.of_call(followed.attached, ending, outcome, records, None)
         assert plain.call
         call = _described(plain.call, event, is_inferred(turns))
         parts = list(between(turns, start, partial(self._sockets.exchanges, ending.pid)))
-        return RequestCapture(
-            **{each.name: getattr(plain, each.name) for each in fields(plain)} | {"call": call},
+        return replace(
+            plain,
+            call=call,
             turns=[turn for turn in turns if not turn.flags & TurnFlag.DOUBTFUL],
             pauses=[self._wait(call, event, p) for p in parts if p.doing is not Doing.UNKNOWN],
             unknown=[(part.start, part.end) for part in parts if part.doing is Doing.UNKNOWN],
@@ -204,7 +205,7 @@ def _described(call: Call, event: RequestEvent, inferred: bool) -> Call:
     return replace(
         call,
         function="request",
-        attributes={name: value for name, value in known.items() if value},
+        attributes={**call.attributes, **{name: value for name, value in known.items() if value}},
         request=line + (b"".join(header[:2]) + b"\r\n" if has_header else b""),
         response=bytes(event.status).rstrip(b"\0"),
     )

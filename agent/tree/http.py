@@ -3,9 +3,9 @@
 The bytes are a stranger's, hold secrets, and usually stop in mid-message. Nothing here raises.
 """
 
+import email.message  # noqa: F401  (the parser imports it late, when the sandbox is shut)
 import re
 from dataclasses import dataclass
-from email.message import Message  # the parser would import it late, when the sandbox is shut
 from email.parser import HeaderParser
 
 from ...exporters import attributes as names
@@ -81,7 +81,7 @@ def _traceparent(rest: bytes) -> str:
     """`rest` starts with the newline that ends the request line."""
     end = _END_OF_HEAD.search(rest)
     whole_lines = rest[1 : end.start() if end else max(0, rest.rfind(b"\n"))]
-    headers = HeaderParser(Message).parsestr(whole_lines.decode("latin-1"))
+    headers = HeaderParser().parsestr(whole_lines.decode("latin-1"))
     # Of several, W3C Trace Context says to trust none.
     values = headers.get_all("traceparent", [])
     context = parse_traceparent(values[0]) if len(values) == 1 else None
