@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, normal_calls, probes, sockets, tables
+from . import agent, decoding, normal_calls, probes, reports, sockets, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "dwarf": decoding.dwarf,
     "pt": decoding.intel_pt,
     "large-binary": decoding.large_binary,
+    "report": reports.report,
 }
 
 
