@@ -133,7 +133,7 @@ class Dispatcher:
         def capture() -> Capture:
             assert attached
             if is_request(ending.key):
-                return self._capture_request(attached, ending)
+                return self._with_holders(self._capture_request(attached, ending))
             # First, because PT's history lasts only milliseconds.
             pt = self._freeze(ending.pid, ending.thread.tid)
             outcome = _OUTCOMES[ending.outcome]
@@ -209,7 +209,7 @@ class Dispatcher:
         )
         if is_request(strand.key):
             ending.request = self.following.requests.so_far(followed, now)
-            return self.following.requests.capture(followed, ending, outcome)
+            return self._with_holders(self.following.requests.capture(followed, ending, outcome))
         ending.arguments = self._strands.arguments(strand.key, followed.id.trigger)
         return self._with_holders(Capture.of_call(followed.attached, ending, outcome, records, pt))
 

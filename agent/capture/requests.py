@@ -50,6 +50,7 @@ class RequestCapture(Capture):
         for turn in self.turns:
             strand = (0, turn.thread)
             records = self.records.only(strand, turn.end, turn.start)
+            records.holders = self.records.holders
             samples += records.samples(events, include_kernel)
             waits += (_from(turn.start, wait) for wait in records.waits(include_kernel))
             if turn.end_record != _OPEN:

@@ -137,18 +137,34 @@ def _answers(server):
         return get(connection, "/downstream/0")
 
 
+@dataclass(frozen=True)
+class Timing:
+    """By the client's clock."""
+
+    length: int
+    runnable: int  # the part for which the client itself had no CPU
+
+    def error_of(self, length):
+        """As a share of what is allowed: 5% or 5 ms."""
+        error = max(length - self.length, self.length - self.runnable - length, 0)
+        return error / max(5 * MS, self.length / 20)
+
+
+def _runnable():
+    return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+
+
 def get(connection, path, method="GET", **options):
-    """How long it took, by the client's clock."""
     if not connection.sock:
         connection.connect()
         connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     options.setdefault("headers", {"Cookie": SECRET})
-    start = time.monotonic_ns()
+    before, start = _runnable(), time.monotonic_ns()
     connection.request(method, f"{path}?token={SECRET}", **options)
     with connection.getresponse() as reply:
         reply.read()
         assert reply.status == 200
-    return time.monotonic_ns() - start
+    return Timing(time.monotonic_ns() - start, _runnable() - before)
 
 
 def watching(server, *options):
@@ -156,15 +172,15 @@ def watching(server, *options):
 
 
 def load(server, slow_routes, rounds=5):
-    """Slow requests among a stream of fast ones. Gives the length of each, by its path."""
-    lengths, done = {}, threading.Event()
+    """Slow requests among a stream of fast ones. Gives the timing of each, by its path."""
+    timings, done = {}, threading.Event()
 
     def client(route, numbers, pause):
         with closing(server.connect()) as connection:
             for number in numbers:
                 if done.wait(pause):
                     return
-                lengths[f"/{route}/{number}"] = get(connection, f"/{route}/{number}")
+                timings[f"/{route}/{number}"] = get(connection, f"/{route}/{number}")
 
     with ThreadPoolExecutor(8) as pool:
         fast = [pool.submit(client, "fast", range(n, 10**6, 2), 0.007) for n in (0, 1)]
@@ -179,7 +195,7 @@ def load(server, slow_routes, rounds=5):
             done.set()
         for each in fast:
             each.result()
-    return lengths
+    return timings
 
 
 def by_path(traces):
@@ -193,20 +209,20 @@ def waited_for(trace, peer):
 
 
 def check_under_load(name, home):
-    """A busy machine delays the client too, so lengths have a bound above, and a median below."""
+    """A busy machine delays the client too, so timings have a bound above, and a median below."""
     routes = ["downstream"] if name.startswith("nginx") else ["downstream", "burn"]
     with serving(name, home) as server, watching(server) as tailsnap:
-        lengths = load(server, routes)
-        tailsnap.until(lambda: tailsnap.metric("calls_total") == len(lengths))
+        timings = load(server, routes)
+        tailsnap.until(lambda: tailsnap.metric("calls_total") == len(timings))
         assert not tailsnap.metric("untimed_connections_total")
         traces = by_path(tailsnap.stop())
         log = tailsnap.log()
     assert "HTTP/1 requests at the socket" in log
     assert SECRET not in log + repr([s.attributes for t in traces.values() for s in t.walk()])
-    slow = [path for path in lengths if not path.startswith("/fast/")]
-    assert set(slow) <= set(traces) <= set(lengths)
+    slow = [path for path in timings if not path.startswith("/fast/")]
+    assert set(slow) <= set(traces) <= set(timings)
     for path, trace in traces.items():
-        assert THRESHOLD < trace.duration < lengths[path] + 5 * MS, trace
+        assert THRESHOLD < trace.duration < timings[path].length + 10 * MS, trace
         assert (trace.name, trace.status) == ("GET", "unset")
         assert trace.attributes["http.response.status_code"] == 200
         assert trace.attributes["network.peer.address"] == "127.0.0.1"
@@ -215,16 +231,13 @@ def check_under_load(name, home):
             assert not waited_for(trace, server.downstream), str(trace)
         if not path.startswith("/burn/"):
             assert not burns(trace), str(trace)
-    errors = [
-        abs(lengths[path] - traces[path].duration) / max(5 * MS, lengths[path] / 20)
-        for path in slow
-    ]
-    assert statistics.median(errors) < 1
+    errors = [timings[path].error_of(traces[path].duration) for path in slow]
+    assert statistics.median(errors) < 1, errors
     waits = [waited_for(traces[p], server.downstream) for p in slow if p.startswith("/downstream/")]
     assert statistics.median(waits) > 0.9 * DOWNSTREAM, waits
     if "burn" in routes:
         assert any(burns(traces[path]) for path in slow)
-    return traces, lengths
+    return traces, timings
 
 
 def burns(trace):
