@@ -134,7 +134,7 @@ struct strand {
 	struct wait_state wait;
 	struct counter_state counters[MAX_EVENTS];
 	struct call_state calls[MAX_NESTED];
-	struct thread_context served_context; /* the latest seen while `serving` */
+	struct thread_context served_context; /* the span of the turn that it is `serving` */
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };

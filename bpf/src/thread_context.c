@@ -47,6 +47,13 @@ static void read_thread_context(u32 pid, struct thread_context *context)
 	context->samples_late = source->samples_late;
 }
 
+static bool is_within_threshold(u32 index, u64 age)
+{
+	struct trigger_config *trigger = triggers.lookup(&index);
+
+	return trigger && age <= trigger->threshold;
+}
+
 /*
  * A request or a loop's turn starts before the program has a span for it. Such a call takes the
  * span that is current as it passes its threshold, or else the nearest to that which is seen.
@@ -58,14 +65,11 @@ static void adopt_thread_context(struct strand *strand, u64 now)
 	read_thread_context(strand->pid, &context);
 	if (!context.valid)
 		return;
-	if (strand->serving)
+	if (strand->serving && (!strand->served_context.valid ||
+				is_within_threshold(strand->serving_for, now - strand->serving)))
 		strand->served_context = context;
-	EACH_CALL(call, strand) {
-		u32 index = call->trigger;
-		struct trigger_config *trigger;
-
-		if (call->start && !call->function && (trigger = triggers.lookup(&index)) &&
-		    (!call->context.valid || now - call->start <= trigger->threshold))
+	EACH_CALL(call, strand)
+		if (call->start && !call->function &&
+		    (!call->context.valid || is_within_threshold(call->trigger, now - call->start)))
 			bpf_probe_read_kernel(&call->context, sizeof(context), &context);
-	}
 }
