@@ -58,7 +58,9 @@ def slowdown(directory: Path) -> Iterator[Row]:
         }
         results = interleave(variants, 6)
     ours, theirs = (
-        spread([100 * (a / b - 1) for a, b in zip(results[name], results["none"], strict=True)], "%")
+        spread(
+            [100 * (a / b - 1) for a, b in zip(results[name], results["none"], strict=True)], "%"
+        )
         for name in ("ours", "theirs")
     )
     yield Row(PYTHON, ("Slowdown of a CPU-bound request", ours, theirs, "≤ 2%, and ≤ py-spy"))

@@ -79,7 +79,9 @@ def test_five_causes_under_gunicorn_with_flask():
     assert traces["collection"].time_in("tidy_up", "gc") > 0.8 * traces["collection"].duration
     assert causes["downstream"] == ("ask_warehouse", "network")
     assert causes["gil"] == ("read_reviews", "gil")
-    holders = [span.attributes.get("tailsnap.wait.waker_stack", "") for span in traces["gil"].walk()]
+    holders = [
+        span.attributes.get("tailsnap.wait.waker_stack", "") for span in traces["gil"].walk()
+    ]
     assert any(stack.startswith("rebuild_index\n") for stack in holders)
 
 
