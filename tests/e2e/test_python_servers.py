@@ -33,7 +33,9 @@ def serving(port, *arguments):
         with suppress(OSError):
             return get(port, "fast")
 
-    with started(python("system"), "-B", "-m", *arguments, cwd=TARGETS) as server:
+    # On a busy machine, waiting for a CPU would rightly be the cause.
+    command = "chrt", "--rr", "1", python("system"), "-B", "-m", *arguments
+    with started(*command, cwd=TARGETS) as server:
         try:
             eventually(answers, PATIENCE)
             worker = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text()
@@ -71,11 +73,9 @@ def test_five_causes_under_gunicorn_with_flask():
         paths = "regex", "loop", "collection", f"downstream?port={warehouse.server_port}", "gil"
         traces = traces_by_path(worker, port, paths)
     causes = {path: cause(trace) for path, trace in traces.items()}
-    print(causes)
-    # On a busy machine, a thread that computes may spend longer waiting for a CPU.
-    assert causes["regex"] in [("validate_coupon", "cpu"), ("validate_coupon", "runnable")]
-    assert causes["loop"] in [("Cart.total", "cpu"), ("Cart.total", "runnable")]
-    assert causes["collection"] in [("tidy_up", "gc"), ("tidy_up", "runnable")]
+    assert causes["regex"] == ("validate_coupon", "cpu")
+    assert causes["loop"] == ("Cart.total", "cpu")
+    assert causes["collection"] == ("tidy_up", "gc"), str(traces["collection"])
     assert traces["collection"].time_in("tidy_up", "gc") > 0.8 * traces["collection"].duration
     assert causes["downstream"] == ("ask_warehouse", "network")
     assert causes["gil"] == ("read_reviews", "gil")
