@@ -7,13 +7,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, normal_calls, probes, reports, sockets, tables
+from . import agent, decoding, normal_calls, probes, python, reports, sockets, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
     "overdue": probes.overdue_recall,
     "redis": probes.redis,
     "slowdown": probes.slowdown,
+    "python": python.slowdown,
     "samples": probes.samples,
     "nginx": sockets.nginx,
     "bystander": sockets.bystander,

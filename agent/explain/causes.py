@@ -51,7 +51,11 @@ def cause_of(paths: Sequence[PathTime], normal: Sequence[PathTime], *, sampled: 
 
     def is_bystander(function: str) -> bool:
         """A wait for a CPU strikes whatever is running. Only unusual work may have invited it."""
-        return is_thin(CPU, function) or excess(CPU, function) <= usual[CPU][function].time
+        return all(
+            is_thin(work, function) or excess(work, function) <= usual[work][function].time
+            for work in kinds
+            if work == CPU or shares[work][function].ticks
+        )
 
     # The call as a whole has the most, unless it also saved time somewhere.
     found = [(kind, function) for kind in kinds for function in shares[kind]]

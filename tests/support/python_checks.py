@@ -94,7 +94,8 @@ def a_kept_snapshot_shows_all_frames_when_asked(run):
     output = run.directory / "all.jsonl"
     snapshot = min(run.directory.glob("snapshot-*/perf.data"))
     subprocess.run(
-        [TAILSNAP, "decode", snapshot, "--all-frames", "--quiet", "-o", output], check=True
+        [TAILSNAP, "decode", snapshot, "--all-frames", "--max-spans", "0", "--quiet", "-o", output],
+        check=True,
     )
     [trace] = read_traces(output)
     assert trace.find("through_c", "_PyEval_EvalFrameDefault", "relay", "inner"), trace
