@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from . import java
-from .live import Attached
+from .live import PATIENCE, Attached
 from .otlp import read_traces
 from .programs import TAILSNAP
 
@@ -26,6 +26,8 @@ def session(version, tmp_path_factory):
             answer = shop.ask(request)
             found.setdefault(request, []).append((answer, tailsnap.traces(count)[-1]))
         assert "native frames only" not in tailsnap.log()
+        command = [TAILSNAP, "attach", "--pid", str(shop.pid), "--trigger", "shop.Cart.total"]
+        found["refusal"] = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     return found
 
 
@@ -75,6 +77,7 @@ def test_a_monitor_wait_names_its_holder(session):
     wait = longest_wait(*trace.find(HANDLER, "shop.Prices.read")).attributes
     assert wait["tailsnap.wait.reason"] == "lock"
     assert wait["tailsnap.wait.waker"].startswith("refresher[")
+    assert "shop.Cart.total\nshop.Prices.rebuild\n" in wait["tailsnap.wait.waker_stack"]
 
 
 def test_a_collection_is_gc_for_the_thread_that_asks_and_for_others(session):
@@ -112,3 +115,10 @@ def test_a_snapshot_decodes_without_the_jvm(session, tmp_path):
     subprocess.run(command, check=True)
     [again] = read_traces(output)
     assert again.time_in(*HOT) == live.time_in(*HOT) > 0
+
+
+def test_a_java_method_is_refused_as_a_trigger(session):
+    refusal = session["refusal"]
+    assert refusal.returncode == 2
+    assert "A Java function cannot be a trigger" in refusal.stderr
+    assert "auto:request" in refusal.stderr

@@ -10,7 +10,7 @@ from .structs import UnreadableError, Vm
 _MAX_HEAPS = 8
 _MAX_HOPS = 1024
 _FREE_SEGMENT = 0xFF
-_MAX_SITES = 1 << 16
+_MAX_SITE_BYTES = 1 << 20
 _MAX_INLINED = 64
 _SCOPE_BYTES = 10  # two numbers
 _MAX_FRAME_WORDS = 1 << 16
@@ -104,7 +104,7 @@ class CodeCache:
         vm, sites = self._vm, blob.compiled.sites if blob.compiled else range(0)
         if sites not in self._sites:
             self._sites[sites] = [], []
-            if 0 < len(sites) <= _MAX_SITES:
+            if 0 < sites.stop - sites.start <= _MAX_SITE_BYTES:
                 data = self.code(sites.start, sites.stop)
                 self._sites[sites] = (
                     _column(data, vm.offset("PcDesc::_pc_offset"), sites.step),

@@ -57,11 +57,6 @@ def with_holders(waits: Sequence[Wait], entering: Sequence[bool]) -> list[Wait]:
         last = later.pop(wait.tid, None)
         if entering[index]:
             if last and wait.waker in ("", "interrupt"):
-                found[index] = replace(
-                    wait,
-                    waker=last.waker,
-                    waker_stack=last.waker_stack,
-                    waker_state=last.waker_state,
-                )
+                found[index] = replace(wait, waker=last.waker)
             later[wait.tid] = found[index]
     return found

@@ -25,15 +25,16 @@ class Vm:
         self._statics: dict[str, int] = {}
         fields = self._table("Struct", "TypeName", "FieldName", "IsStatic", "Offset", "Address")
         types = self._table("Type", "TypeName", "Size")
-        self._prefetch((row[0], _MAX_NAME) for row in fields + types)
-        self._prefetch((row[1], _MAX_NAME) for row in fields)
+        strings = sorted({row[0] for row in fields + types} | {row[1] for row in fields})
+        self._prefetch((each, _MAX_NAME) for each in strings)
+        names = {each: self.text(each) for each in strings}
         for owner, name, is_static, offset, address in fields:
-            key = f"{self.text(owner)}::{self.text(name)}"
+            key = f"{names[owner]}::{names[name]}"
             if is_static & 0xFFFFFFFF:
                 self._statics[key] = address
             else:
                 self._offsets[key] = offset
-        self._sizes = {self.text(name): size for name, size in types}
+        self._sizes = {names[name]: size for name, size in types}
 
     def has(self, field: str) -> bool:
         return field in self._offsets
@@ -72,7 +73,8 @@ class Vm:
         skipped = address % _BLOCK
         if skipped + size <= _BLOCK:
             return self._memory.read(address - skipped, _BLOCK)[skipped : skipped + max(size, 0)]
-        self._prefetch([(address, size)])
+        if size > _BLOCK:
+            self._prefetch([(address, size)])
         data = bytearray()
         for block in _blocks(address, size):
             if not (more := self._memory.read(*block)):

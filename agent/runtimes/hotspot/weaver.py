@@ -52,7 +52,8 @@ class JavaWeaver(FrameWeaver):
                 functions = self._innermost(wait.stack, native_at(wait.start))
                 reason = pauses.wait_reason(functions, self._operation(wait.stack))
             is_futex = wait.syscall == "futex"  # the collector's code takes page faults too
-            explained.append(replace(wait, reason=reason) if reason and is_futex else wait)
+            stamped = _with_stamped_wakers(wait)
+            explained.append(replace(stamped, reason=reason) if reason and is_futex else stamped)
             entering.append(is_futex and pauses.enters_monitor(functions))
         return pauses.with_holders(explained, entering)
 
@@ -86,6 +87,16 @@ class JavaWeaver(FrameWeaver):
         address = self._library.unloads + self._bias
         data = self._memory.read(address, size) if size < _MAX_REREADS else b""
         return int.from_bytes(data[:8], "little") if data else -1
+
+
+def _with_stamped_wakers(wait: Wait) -> Wait:
+    """A stack that has no stamp gets an earlier one, which can only refuse more names."""
+    section = wait.stack.section if wait.stack else b""
+    samples = tuple(
+        each if each.stack.section else replace(each, stack=replace(each.stack, section=section))
+        for each in wait.waker_samples
+    )
+    return replace(wait, waker_samples=samples)
 
 
 def _is_walkable(stack: Stack) -> bool:
