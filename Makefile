@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 PACKAGES := gcc libc6-dev libdw-dev libiberty-dev libseccomp2 python3-bpfcc python3-dev \
 	python3-venv $(if $(filter x86_64,$(shell uname -m)),libipt-dev)
 TEST_PACKAGES := binutils bpftrace clang dwz g++ git libc6-dbg linux-perf lld musl-tools openssl \
-	chromium chromium-driver jq \
+	chromium chromium-driver jq openjdk-17-jdk-headless \
 	gunicorn nginx python3-fastapi python3-flask uvicorn wrk \
 	postgresql prometheus redis-server redis-tools systemtap-sdt-dev xz-utils \
 	$(if $(shell command -v go),,golang-go) $(if $(shell command -v node),,nodejs) \
@@ -39,6 +39,7 @@ e2e: test-setup
 	tests/e2e/install-backends
 	tests/e2e/install-services
 	tests/e2e/install-cluster
+	tests/e2e/install-jdks
 	scripts/install-packages gunicorn python3-fastapi python3-flask uvicorn
 	scripts/install-pythons 3.11 3.12 3.13 3.14 3.15 3.14t
 	$(BIN)/pytest tests/e2e
