@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_uint32
 
 from . import layout
+from .errors import BpfError
 from .layout import SectionOf
 from .loading import ProgramType
 from .maps import Maps
@@ -16,18 +17,26 @@ class Interpreters:
         self._wait_walkers = maps.open("wait_walkers", c_uint32, c_uint32)
         self._notes = maps.open("notes", c_uint32, layout.NoteSet)
         self._load = load
+        self._refusals: dict[str, str] = {}
         self._walkers: list[str] = []
 
     def load(self, program: str) -> None:
         """Waits for the verifier, the first time. Raises BpfError."""
-        if program not in self._walkers:
-            index = c_uint32(len(self._walkers))
-            for walkers, kind, constant in (
-                (self._tick_walkers, ProgramType.PERF_EVENT, SectionOf.TICK),
-                (self._wait_walkers, ProgramType.RAW_TRACEPOINT, SectionOf.WAIT),
-            ):
+        if program in self._refusals:
+            raise BpfError(self._refusals[program])
+        if program in self._walkers:
+            return
+        index = c_uint32(len(self._walkers))
+        for walkers, kind, constant in (
+            (self._tick_walkers, ProgramType.PERF_EVENT, SectionOf.TICK),
+            (self._wait_walkers, ProgramType.RAW_TRACEPOINT, SectionOf.WAIT),
+        ):
+            try:
                 walkers[index] = c_uint32(self._load(program, kind, constant))
-            self._walkers.append(program)
+            except BpfError as error:
+                self._refusals[program] = str(error)
+                raise
+        self._walkers.append(program)
 
     def add(self, pid: int, program: str, bias: int, words: Sequence[int]) -> None:
         """After `load`. Raises OSError when the table is full."""

@@ -51,7 +51,7 @@ class InterpreterFrames:
     async def _load(self, found: Interpreter) -> None:
         """Ahead of the exec, where the program has yet to start."""
         if found.program:
-            with suppress(BpfError, KeyError):  # `_begin` tells of it
+            with suppress(BpfError, KeyError, OSError):  # `_begin` tells of it
                 load = partial(self._services.programs.interpreters.load, found.program)
                 await self._services.thread.run(load)
 
