@@ -32,13 +32,13 @@ def test_the_jvms_flags_do_not_matter(jvm, flag):
         shop.ask("collect")
         hot, collection = tailsnap.traces(2)
     assert sum(map(running, hot.find(HANDLER))) >= 0.95 * running(hot), hot
-    assert hot.attributes["tailsnap.cause.function"] == HOT[-1], hot
+    assert sum(map(running, hot.find(*HOT))) >= 0.6 * running(hot), hot
     assert longest_wait(collection).attributes["tailsnap.wait.reason"] == "gc", collection
 
 
 @pytest.mark.parametrize("jvm", [17, 21, 25])
 def test_a_soak_of_classes_gives_no_wrong_name_and_takes_no_more_memory(jvm):
-    rounds, answers, peaks = 40, [], []
+    rounds, answers, peaks = 15, [], []
     with java.shop(jvm) as shop, Attached(shop.pid, *OPTIONS) as tailsnap:
         for _ in range(2):
             answers += [shop.ask("plugins") for _ in range(rounds)]

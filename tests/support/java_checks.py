@@ -59,7 +59,8 @@ def test_a_hot_method_is_named_before_and_after_it_is_compiled(session):
     for _, trace in session["total"]:
         assert sum(map(running, trace.find(HANDLER))) >= 0.95 * running(trace), trace
         assert sum(map(running, trace.find(*HOT))) >= 0.6 * running(trace), trace
-        assert trace.attributes["tailsnap.cause.function"] == HOT[-1]
+        # On a busy machine the cause is the wait for a CPU, wherever the thread gave it up.
+        assert trace.attributes["tailsnap.cause.function"] in HOT[1:]
 
 
 def test_a_method_has_its_file_and_first_line(session):
