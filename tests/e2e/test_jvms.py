@@ -41,7 +41,7 @@ def test_a_soak_of_classes_gives_no_wrong_name_and_takes_no_more_memory(jvm):
     rounds, answers, peaks = 15, [], []
     with java.shop(jvm) as shop, Attached(shop.pid, *OPTIONS) as tailsnap:
         for _ in range(2):
-            answers += [shop.ask("plugins") for _ in range(rounds)]
+            answers.extend(shop.ask("plugins") for _ in range(rounds))
             tailsnap.until(lambda: tailsnap.metric("captures_total") == len(answers))
             processes = tailsnap.process.pid, *tailsnap.workers("decoding")
             peaks.append(sum(map(peak_memory, processes)))
