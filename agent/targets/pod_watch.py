@@ -6,13 +6,12 @@ import os
 import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
-from typing import Any
 
 from lightkube import ALL_NS, ApiError, KubeConfig
-from lightkube.config.client_adapter import ConnectionParams
-from lightkube.core.generic_client import BasicRequest, GenericAsyncClient
+from lightkube.core.generic_client import BasicRequest
 
 from ..errors import TailsnapError
+from .api_client import ApiClient
 from .pod import Pod, Pods
 from .pod_object import PodObject
 
@@ -66,9 +65,8 @@ async def watch_pods(
 
 
 @asynccontextmanager
-async def _connection() -> AsyncIterator[GenericAsyncClient]:
-    # lightkube's higher-level client can ask for neither a cached list nor bookmarks.
-    client = GenericAsyncClient(ConnectionParams(), _credentials())
+async def _connection() -> AsyncIterator[ApiClient]:
+    client = ApiClient(_credentials())
     try:
         yield client
     finally:
@@ -82,12 +80,12 @@ def _credentials() -> KubeConfig:
     return KubeConfig.from_service_account()
 
 
-def _request(client: GenericAsyncClient, node: str, watch: bool, **params: str) -> BasicRequest:
+def _request(client: ApiClient, node: str, watch: bool, **params: str) -> BasicRequest:
     params["fieldSelector"] = f"spec.nodeName={node}"
     return client.prepare_request("list", PodObject, namespace=ALL_NS, watch=watch, params=params)
 
 
-async def _list(client: GenericAsyncClient, node: str) -> tuple[dict[str, Pod], str]:
+async def _list(client: ApiClient, node: str) -> tuple[dict[str, Pod], str]:
     # Version 0 is answered from the server's cache; without it, etcd reads every pod there is.
     listing = client.list(_request(client, node, False, resourceVersion="0"))
     pods = {pod.uid: pod async for item in listing if (pod := item.pod())}
@@ -95,15 +93,14 @@ async def _list(client: GenericAsyncClient, node: str) -> tuple[dict[str, Pod], 
 
 
 async def _follow(
-    client: GenericAsyncClient,
+    client: ApiClient,
     node: str,
     version: str,
     pods: dict[str, Pod],
     on_change: Callable[[Pods], None],
 ) -> None:
     request = _request(client, node, True, resourceVersion=version, allowWatchBookmarks="true")
-    events: Any
-    async with aclosing(client.watch(request)) as events:
+    async with aclosing(client.events(request)) as events:
         while True:
             async with asyncio.timeout(_SILENCE_SECONDS):
                 kind, item = await anext(events)

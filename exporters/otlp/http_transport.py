@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import ssl
 import time
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -28,12 +29,28 @@ class _Session(requests.Session):
         """Looking at a redirect would read its whole body, of whatever length."""
 
 
+class _TlsAdapter(requests.adapters.HTTPAdapter):
+    """Verifies as gRPC and Go do. On Python 3.13, urllib3 would refuse a CA without keyUsage."""
+
+    def __init__(self) -> None:
+        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # urllib3 loads the files into it
+        self._context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        super().__init__()
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options, ssl_context=self._context)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, **options, ssl_context=self._context)
+
+
 class HttpTransport:
     def __init__(self, endpoint: Endpoint, user_agent: str) -> None:
         traces = endpoint.signal == "traces"
         self._endpoint = endpoint
         self._response = ExportTraceServiceResponse if traces else ExportMetricsServiceResponse
         self._session = session = _Session()
+        session.mount("https://", _TlsAdapter())
         session.auth = lambda request: request  # or ~/.netrc would replace the authorization header
         session.headers.update({"Content-Type": "application/x-protobuf", "User-Agent": user_agent})
         if endpoint.gzip:

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -20,8 +21,15 @@ def pod_object(name, uid, container_id=None, phase="Running", **metadata):
 
 
 class ApiServer(ThreadingHTTPServer):
-    def __init__(self, directory):
+    def __init__(self, directory, tls=None, trusted=None):
+        """`tls` is its identity, and `trusted` the authority that its kubeconfig names."""
         super().__init__(("127.0.0.1", 0), _Handler)
+        cluster = {"server": f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"}
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls.certificate, tls.key)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+            cluster["certificate-authority"] = str(trusted.certificate)
         self.pods = {}
         self.status = 200
         self.requests = []
@@ -29,9 +37,7 @@ class ApiServer(ThreadingHTTPServer):
         kubeconfig = {
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [
-                {"name": "test", "cluster": {"server": f"http://127.0.0.1:{self.server_port}"}}
-            ],
+            "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "test", "user": {"token": "hunter2"}}],
         }
         (directory / "kubeconfig").write_text(json.dumps(kubeconfig))
@@ -81,7 +87,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(event)
 
     def _send(self, body):
-        self.wfile.write(json.dumps(body).encode() + b"\n")
+        """Like Go, it leaves most characters unescaped. Bytes are sent as they are."""
+        if not isinstance(body, bytes):
+            body = json.dumps(body, ensure_ascii=False).encode() + b"\n"
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass

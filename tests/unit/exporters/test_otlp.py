@@ -1,12 +1,15 @@
 import base64
 import email.utils
 import logging
+import ssl
 import subprocess
 import sys
 import time
 
 import pytest
+import urllib3
 
+from support.certificates import authority, server_identity
 from support.otlp import attributes_of, read_traces
 from support.receivers import PROTOCOLS, Answer, Receiver, Tls, eventually
 from support.sample_traces import slow_call, wide_call
@@ -322,6 +325,24 @@ def test_an_untrusted_receiver_gets_nothing(outputs, identities, protocol, caplo
         opened.submit(slow_call(), "t")
         eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
     assert receiver.requests == []
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("wrong", [None, "ca", "address"])
+def test_a_private_ca_needs_no_key_usage(outputs, protocol, wrong, tmp_path, monkeypatch, caplog):
+    def as_on_python_3_13(**options):
+        return urllib3.util.create_urllib3_context(**options, verify_flags=ssl.VERIFY_X509_STRICT)
+
+    monkeypatch.setattr("urllib3.connection.create_urllib3_context", as_on_python_3_13)
+    ca = authority(tmp_path, "ca")
+    issuer = authority(tmp_path, "other") if wrong == "ca" else ca
+    tls = server_identity(tmp_path, issuer, "127.0.0.2" if wrong == "address" else "127.0.0.1")
+    monkeypatch.setenv(OTLP + "CERTIFICATE", str(ca.certificate))
+    with Receiver(protocol, tls=tls) as receiver, outputs(to=receiver) as opened:
+        opened.submit(slow_call(), "t")
+        eventually(lambda: receiver.sent() or "will keep trying" in caplog.text)
+    assert len(receiver.traces()) == (0 if wrong else 1)
 
 
 def test_grpc_is_not_loaded_for_http():

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import ssl
 import subprocess
 import sys
 
@@ -7,12 +8,20 @@ import msgspec
 import pytest
 
 from support.api_server import ApiServer, pod_object
+from support.certificates import authority, server_identity
+from tailsnap.agent.errors import TailsnapError
 from tailsnap.agent.targets import pod_watch
 from tailsnap.agent.targets.cgroup import parse_cgroups
 from tailsnap.agent.targets.pod import Pods
 from tailsnap.agent.targets.pod_object import PodObject
 
 ID = "a" * 64
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
 
 
 def pod_of(**metadata):
@@ -70,11 +79,6 @@ def test_the_watch_follows_this_nodes_pods_through_outages(tmp_path, monkeypatch
     monkeypatch.setattr(pod_watch, "_LAST_RETRY_SECONDS", 0.05)
     seen, connected = [], []
 
-    async def until(condition):
-        async with asyncio.timeout(30):
-            while not condition():
-                await asyncio.sleep(0.01)
-
     async def scenario(server):
         server.put(pod_object("a", "1"))
         watch = asyncio.create_task(
@@ -107,14 +111,81 @@ def test_the_watch_follows_this_nodes_pods_through_outages(tmp_path, monkeypatch
 
     with ApiServer(tmp_path) as server:
         monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+        use(server, monkeypatch)
         asyncio.run(scenario(server))
     assert {(path, query["fieldSelector"]) for path, query in server.requests} == {
         ("/api/v1/pods", "spec.nodeName=node-1")
     }
     assert caplog.text.count("refuses to show pods (403)") == 1
     assert "hunter2" not in caplog.text
+
+
+def use(server, monkeypatch):
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_only_a_newline_byte_ends_an_event(tmp_path, monkeypatch):
+    text = "a\x85b\u2028c\u2029d\x1ce\r\nf"
+    seen, connected = [], []
+
+    def event(name, version):
+        pod = pod_object(name, name, labels={"note": text}, resourceVersion=version)
+        return json.dumps({"type": "ADDED", "object": pod}, ensure_ascii=False).encode() + b"\n"
+
+    async def scenario(server):
+        watch = asyncio.create_task(pod_watch.watch_pods("node-1", seen.append, connected.append))
+        await until(lambda: connected)
+        first, last = event("a", "8") + event("b", "9"), event("c", "10")
+        within_a_character = first.rindex(b"\x85")
+        server.events.put(first[:within_a_character])
+        await until(lambda: len(seen) == 2)
+        for piece in (first[within_a_character:], last[:20], None, last):  # None ends a watch
+            server.events.put(piece)
+        await until(lambda: len(seen) == 4)
+        watch.cancel()
+
+    with ApiServer(tmp_path) as server:
+        use(server, monkeypatch)
+        asyncio.run(scenario(server))
+    assert {pod.name: pod.labels["note"] for pod in seen[-1]} == dict.fromkeys("abc", text)
+    assert [query["resourceVersion"] for _, query in server.requests] == ["0", "7", "9"]
+    assert connected == [True]
+
+
+@pytest.fixture
+def strict(monkeypatch):
+    """The default from Python 3.13, which the image has."""
+    create = ssl.create_default_context
+
+    def create_strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+
+
+@pytest.mark.usefixtures("strict")
+@pytest.mark.parametrize("intermediate", [False, True])
+def test_a_ca_without_key_usage_is_trusted(tmp_path, monkeypatch, intermediate):
+    ca = authority(tmp_path, "ca", authority(tmp_path, "root") if intermediate else None)
+    with ApiServer(tmp_path, server_identity(tmp_path, ca), ca) as server:
+        use(server, monkeypatch)
+        server.put(pod_object("a", "1"))
+        assert [pod.name for pod in asyncio.run(pod_watch.list_pods("node-1"))] == ["a"]
+
+
+@pytest.mark.parametrize("wrong", ["ca", "address"])
+def test_a_wrong_certificate_is_refused(tmp_path, monkeypatch, wrong):
+    ca = authority(tmp_path, "ca")
+    issuer = authority(tmp_path, "other") if wrong == "ca" else ca
+    identity = server_identity(tmp_path, issuer, "127.0.0.1" if wrong == "ca" else "127.0.0.2")
+    with ApiServer(tmp_path, identity, ca) as server:
+        use(server, monkeypatch)
+        with pytest.raises(TailsnapError, match="CERTIFICATE_VERIFY_FAILED"):
+            asyncio.run(pod_watch.list_pods("node-1"))
+    assert server.requests == []
 
 
 def test_outside_a_cluster_the_agent_loads_no_kubernetes_client():
