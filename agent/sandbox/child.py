@@ -1,4 +1,4 @@
-"""The worker process: `python -m tailsnap.agent.sandbox.child SOCKET MODULE`."""
+"""The worker process: `python -m tailsnap.agent.sandbox.child MEMORY_BYTES SOCKET MODULE`."""
 
 import codecs
 import inspect
@@ -16,6 +16,7 @@ from ..errors import InputError, TailsnapError
 from ..model.interpreter import Query
 from ..model.snapshot import Region
 from .confinement import confine
+from .memory_limit import OUT_OF_MEMORY_STATUS
 from .wire import FileRequest, JobFailure, JobRequest, JobResult, MemoryRequest, receive, send
 
 _NO_LIMIT = 1 << 40
@@ -65,6 +66,8 @@ def _run(jobs: ModuleType, request: JobRequest, files: _AgentFiles, fd: int | No
     except TailsnapError as error:
         cause, next_step = (_encodable(text) for text in (error.cause, error.next_step))
         return JobFailure(cause, next_step, error.reason, isinstance(error, InputError))
+    except MemoryError:
+        raise
     except Exception as error:
         if os.environ.get("TAILSNAP_TRACEBACK"):
             raise
@@ -78,11 +81,11 @@ def _encodable(text: str) -> str:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    channel = socket.socket(fileno=int(sys.argv[1]))
-    jobs = import_module(f"{__package__}.{sys.argv[2]}")
+    channel = socket.socket(fileno=int(sys.argv[2]))
+    jobs = import_module(f"{__package__}.{sys.argv[3]}")
     codecs.lookup("unicode_escape")  # for `printable`; once confined, it could not be imported
     try:
-        confine()
+        confine(int(sys.argv[1]))
     except OSError as error:
         cause = f"the worker cannot give up its privileges: {error.strerror}"
         next_step = "It needs CAP_SETUID, CAP_SETGID and seccomp."
@@ -96,6 +99,8 @@ def main() -> None:
             del data
             if fd is not None:
                 os.close(fd)
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY_STATUS)  # its caches may be what fills it
     except (EOFError, ConnectionError):
         pass
 

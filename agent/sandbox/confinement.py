@@ -9,7 +9,6 @@ from ...bpf.libseccomp import allow_only
 
 # No account has this id, so the worker shares nothing with other processes that run as nobody.
 WORKER_ID = 65533
-MEMORY_BYTES = 2 << 30
 
 _PR_SET_DUMPABLE = 4
 # Nothing here opens a path, makes a socket or a process, or reaches another process.
@@ -21,11 +20,11 @@ rt_sigaction rt_sigprocmask rt_sigreturn clock_gettime getrandom getpid gettid e
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def confine() -> None:
+def confine(memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Unlike the address space, this leaves out the files that are mapped to be read.
     ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    memory = MEMORY_BYTES if ceiling == resource.RLIM_INFINITY else min(MEMORY_BYTES, ceiling)
+    memory = memory if ceiling == resource.RLIM_INFINITY else min(memory, ceiling)
     resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     os.chdir("/")
     if os.geteuid() == 0:

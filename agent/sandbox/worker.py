@@ -18,6 +18,7 @@ from ...exporters.text import printable
 from ..binaries.files import MAX_ANSWERED_BYTES, MAX_QUERIES, MAX_QUERY_BYTES, Files
 from ..descriptors import shortage_behind
 from ..errors import InputError, TailsnapError
+from .memory_limit import OUT_OF_MEMORY_STATUS, worker_memory
 from .wire import (
     FileRequest,
     JobFailure,
@@ -45,6 +46,7 @@ class Worker:
         self._idle_seconds = idle_seconds
         self._thread = ThreadPoolExecutor(1, module)
         self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._memory = 0  # the latest child's limit
         self._retirement: asyncio.TimerHandle | None = None
 
     async def in_thread(self, function: Callable[[], T]) -> T:
@@ -86,6 +88,12 @@ class Worker:
             status = self._stop()
             if shortage := shortage_behind(error):
                 raise shortage from None
+            if status == OUT_OF_MEMORY_STATUS:
+                raise TailsnapError(
+                    f"the worker ran out of its {self._memory >> 20} MB of memory",
+                    "It gets a third of Tailsnap's memory limit, up to 2 GB. Raise that limit.",
+                    reason="worker_out_of_memory",
+                ) from None
             cause = f"the worker died (exit status {status})"
             raise TailsnapError(cause, reason="worker_died") from None
         kind = InputError if reply.is_input_error else TailsnapError
@@ -120,13 +128,14 @@ class Worker:
 
     def _start(self) -> socket.socket:
         if not self._child:
+            self._memory = worker_memory()
             ours, theirs = socket.socketpair()
             command = [sys.executable, "-P", "-m", f"{__package__}.child"]
             # The agent's environment may hold credentials.
             environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
             with theirs:
                 process = subprocess.Popen(
-                    [*command, str(theirs.fileno()), self._module],
+                    [*command, str(self._memory), str(theirs.fileno()), self._module],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=None if "TAILSNAP_TRACEBACK" in environment else subprocess.DEVNULL,

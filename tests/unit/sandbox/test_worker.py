@@ -17,7 +17,7 @@ from tailsnap.agent.triggers.search import names_library
 ATTEMPTS = """
 import os, socket
 from tailsnap.agent.sandbox.confinement import confine
-confine()
+confine(1 << 30)
 for attempt in (lambda: open("/dev/null"), socket.socket, os.fork, lambda: os.kill(os.getpid(), 0)):
     try:
         attempt()
