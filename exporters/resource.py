@@ -35,13 +35,16 @@ class Resources:
         return {**unknown, **place, **known, **distro}
 
     def of_tailsnap(self) -> Attributes:
-        host = socket.gethostname()
+        # In a pod, the host name is the pod's, and changes with each rollout.
+        node = os.environ.get("NODE_NAME", "").strip()
+        host = node or socket.gethostname()
         own = {
             "service.name": "tailsnap",
             "service.version": version(),
             # Counters from two instances must not fall into one series.
             "service.instance.id": host if self._daemon else f"{host}:{os.getpid()}",
             "host.name": host,
+            **({"k8s.node.name": node} if node else {}),
         }
         declared = {
             key: value

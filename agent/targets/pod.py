@@ -17,6 +17,7 @@ class Pod:
     resource: Attributes = field(default_factory=dict)
     triggers: str = ""  # the annotation
     cgroup_uid: str = ""  # for a static pod, the kubelet's own UID, which its cgroup bears
+    image_tags: Mapping[str, str] = field(default_factory=dict)  # by container name
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,9 @@ class PodMembership:
         container_id = next(
             key for key, name in self.pod.containers.items() if name == self.container
         )
+        tag = self.pod.image_tags.get(self.container)
         return {
+            **({"service.version": tag} if tag else {}),
             "service.instance.id": f"{self.pod.namespace}.{self.pod.name}.{self.container}",
             "k8s.container.name": self.container,
             "container.id": container_id,

@@ -1,4 +1,4 @@
-"""The API server's Pod, cut down to what Tailsnap reads. The spec, secrets and all, is skipped."""
+"""The API server's Pod, cut down to what Tailsnap reads. Secrets in its spec are skipped."""
 
 import re
 from datetime import datetime
@@ -21,6 +21,7 @@ _DECLARABLE = (
     "service.instance.id",
     "deployment.environment.name",
 )
+_TAG = re.compile(r":([\w.-]{1,128})\Z", re.ASCII)  # a registry's port has a slash after it
 _DAY = 24 * 3600
 
 
@@ -46,6 +47,17 @@ class _Container(Struct):
     containerID: str = ""  # RUNTIME://ID
 
 
+class _ContainerSpec(Struct):
+    name: str = ""
+    image: str = ""  # the status may name the same image by another of its tags
+
+
+class _Spec(Struct):
+    containers: list[_ContainerSpec] | None = None  # null in a bookmark
+    initContainers: list[_ContainerSpec] | None = None
+    ephemeralContainers: list[_ContainerSpec] | None = None
+
+
 class _Status(Struct):
     phase: str = ""
     containerStatuses: list[_Container] = []
@@ -57,6 +69,7 @@ class PodObject(NamespacedResourceG, Struct):
     _api_info = core_v1.Pod._api_info
 
     metadata: _Metadata = field(default_factory=_Metadata)
+    spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 
     def pod(self) -> Pod | None:
@@ -79,7 +92,18 @@ class PodObject(NamespacedResourceG, Struct):
             _resource(metadata),
             metadata.annotations.get(ANNOTATION, ""),
             metadata.annotations.get("kubernetes.io/config.mirror", "") if is_static else "",
+            _image_tags(self.spec),
         )
+
+
+def _image_tags(spec: _Spec) -> dict[str, str]:
+    kinds = (spec.containers, spec.initContainers, spec.ephemeralContainers)
+    return {
+        container.name: tag[1]
+        for containers in kinds
+        for container in containers or ()
+        if (tag := _TAG.search(container.image.partition("@")[0]))
+    }
 
 
 def _resource(metadata: _Metadata) -> dict[str, str]:

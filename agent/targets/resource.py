@@ -8,7 +8,13 @@ from ...exporters.model import Attributes
 from ...exporters.text import printable
 from . import loader, procfs
 
-_SERVICE_KEYS = ("service.name", "service.namespace", "service.version", "service.instance.id")
+_SERVICE_KEYS = (
+    "service.name",
+    "service.namespace",
+    "service.version",
+    "service.instance.id",
+    "deployment.environment.name",
+)
 _MAX_NAME = 255
 
 

@@ -13,6 +13,7 @@ from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metr
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from ..resource import version
+from ..trace_context import SAMPLED
 from .endpoints import GRPC, Endpoint
 from .reply import Reply, ReplyKind
 
@@ -34,7 +35,7 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._encode: Callable[[Any], object]
-        self._encode = encode_spans if endpoint.signal == "traces" else encode_metrics
+        self._encode = _encode_sampled if endpoint.signal == "traces" else encode_metrics
         self._user_agent = f"tailsnap/{version()}"
         self._transport: Transport | None = None
         # Imported now, not at the first slow call: importing holds the GIL for a long time.
@@ -71,6 +72,16 @@ class Client:
         transport, self._transport = self._transport, None
         if transport:
             transport.close()
+
+
+def _encode_sampled(spans: Any) -> object:
+    """The encoder leaves the trace flags out, which would say that no span was sampled."""
+    request = encode_spans(spans)
+    for batch in request.resource_spans:
+        for scope in batch.scope_spans:
+            for span in scope.spans:
+                span.flags |= SAMPLED
+    return request
 
 
 def _start_grpc() -> None:

@@ -80,23 +80,32 @@ def milliseconds(name: str, text: str, default: float) -> float:
 
 
 def _resolve(signal: Signal, given: str | None, protocol: str | None) -> Endpoint | None:
+    def names(suffix: str) -> tuple[str, str]:
+        return f"OTEL_EXPORTER_OTLP_{signal.upper()}_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}"
+
     def variable(suffix: str) -> tuple[str, str]:
-        names = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}"
-        name = names[0] if _get(names[0]) else names[1]
+        own, general = names(suffix)
+        name = own if _get(own) else general
         return name, _get(name)
 
+    def choice(suffix: str, *known: str) -> str:
+        own, general = names(suffix)
+        return _choice(own, *known) or _choice(general, *known)
+
     source, text = ("the OTLP endpoint", given.strip()) if given else variable("ENDPOINT")
-    switched_off = _get(f"OTEL_{signal.upper()}_EXPORTER").lower() == "none"
+    if not (given or text):
+        return None
+    switched_off = _choice(f"OTEL_{signal.upper()}_EXPORTER", "otlp", "none") == "none"
     if given:
         # An endpoint given by hand asks for traces, whatever the variables say.
         switched_off &= signal == "metrics"
     else:
-        switched_off |= _get("OTEL_SDK_DISABLED").lower() == "true"
-    if switched_off or not (given or text):
+        switched_off |= _choice("OTEL_SDK_DISABLED", "true", "false") == "true"
+    if switched_off:
         return None
 
-    url = _parse_url(source, text, insecure=variable("INSECURE")[1].lower() == "true")
-    protocol = _protocol(*(("the OTLP protocol", protocol) if protocol else variable("PROTOCOL")))
+    url = _parse_url(source, text, insecure=choice("INSECURE", "true", "false") == "true")
+    protocol = _protocol(protocol) if protocol else choice("PROTOCOL", GRPC, HTTP)
     protocol = protocol or (GRPC if url.port == _GRPC_PORT else HTTP)
     headers = _headers(*variable("HEADERS"), protocol)
     if url.username or url.password:
@@ -110,9 +119,9 @@ def _resolve(signal: Signal, given: str | None, protocol: str | None) -> Endpoin
         base = url.path.rstrip("/").removesuffix("/v1/traces")
         url = url._replace(path=f"{base}/v1/{signal}")
 
-    name, compression = variable("COMPRESSION")
-    if compression.lower() not in ("", "none", "gzip"):
-        raise SettingsError(f'{name} is "{compression}"', "Set it to gzip or none.")
+    if signal == "metrics":  # there is nothing to choose, but another wish gets its warning
+        _choice(names("TEMPORALITY_PREFERENCE")[0], "cumulative")
+        _choice(names("DEFAULT_HISTOGRAM_AGGREGATION")[0], "explicit_bucket_histogram")
     files = [variable(each) for each in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")]
     if url.scheme == "https":
         _check_tls(*files)
@@ -120,7 +129,7 @@ def _resolve(signal: Signal, given: str | None, protocol: str | None) -> Endpoin
         _warn_once("the OTLP certificates are not used, because the endpoint is not https://")
     authority, certificate, key = (path or None for _, path in files)
     timeout = milliseconds(*variable("TIMEOUT"), default=10)
-    gzip = compression.lower() == "gzip"
+    gzip = choice("COMPRESSION", "gzip", "none") == "gzip"
     return Endpoint(
         signal, protocol, url.geturl(), headers, timeout, gzip, authority, certificate, key
     )
@@ -128,6 +137,15 @@ def _resolve(signal: Signal, given: str | None, protocol: str | None) -> Endpoin
 
 def _get(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _choice(name: str, *known: str) -> str:
+    """As OpenTelemetry specifies, an unknown value is warned of, and then counts as unset."""
+    text = _get(name)
+    if text.lower() in ("", *known):
+        return text.lower()
+    _warn_once(f'ignoring {name}="{printable(text, 64)}": Tailsnap has only {" and ".join(known)}')
+    return ""
 
 
 _warned: set[str] = set()
@@ -157,9 +175,9 @@ def _parse_url(source: str, text: str, insecure: bool) -> SplitResult:
     )
 
 
-def _protocol(source: str, text: str) -> str:
-    if text.lower() not in ("", GRPC, HTTP):
-        raise SettingsError(f'{source} is "{text}"', f"Choose {GRPC} or {HTTP}.")
+def _protocol(text: str) -> str:
+    if text.lower() not in (GRPC, HTTP):
+        raise SettingsError(f'the OTLP protocol is "{text}"', f"Choose {GRPC} or {HTTP}.")
     return text.lower()
 
 

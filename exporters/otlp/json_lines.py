@@ -13,7 +13,7 @@ from ..envelope import Envelope
 from ..model import Attributes
 from ..pacing import paced
 from ..resource import SCOPE, version
-from ..trace_context import TraceContext
+from ..trace_context import SAMPLED, TraceContext
 
 _INTERNAL = 1
 _ERROR = 2
@@ -39,7 +39,7 @@ def _span(envelope: Envelope, index: int) -> dict[str, Any]:
         "traceId": envelope.trace_id.hex(),
         "spanId": f"{envelope.span_id(index):016x}",
         **({"parentSpanId": f"{parent:016x}"} if parent else {}),
-        "flags": _REMOTE_KNOWN | (_REMOTE if parent and index == 0 else 0),
+        "flags": SAMPLED | _REMOTE_KNOWN | (_REMOTE if parent and index == 0 else 0),
         "name": span.name,
         "kind": _INTERNAL,
         "startTimeUnixNano": str(span.start),

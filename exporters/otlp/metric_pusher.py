@@ -1,4 +1,4 @@
-"""Pushes the counters and the histogram as OTLP metrics."""
+"""Pushes Tailsnap's own metrics over OTLP."""
 
 import logging
 import os
@@ -70,7 +70,6 @@ class MetricPusher:
             (metric, key, series)
             for metric, readings in self._metrics.collect().items()
             for key, series in readings.items()
-            if metric.kind != "gauge"
         )
         while batch := list(islice(points, _POINTS_A_REQUEST)):
             scope = sdk.ScopeMetrics(self._scope, list(_translate(batch)), "")
@@ -95,6 +94,11 @@ def _translate(points: list[_Point]) -> Iterator[sdk.Metric]:
         if metric.kind == "counter":
             numbers = [sdk.NumberDataPoint(labels, s.since, now, s.value) for labels, s in readings]
             yield sdk.Metric(metric.name, metric.help, "", sdk.Sum(numbers, _CUMULATIVE, True))
+        elif metric.kind == "gauge":
+            numbers = [
+                sdk.NumberDataPoint(labels, 0, now, float(s.value)) for labels, s in readings
+            ]
+            yield sdk.Metric(metric.name, metric.help, "", sdk.Gauge(numbers))
         else:
             histograms = [_histogram(labels, series, now) for labels, series in readings]
             yield sdk.Metric(metric.name, metric.help, "s", sdk.Histogram(histograms, _CUMULATIVE))

@@ -117,7 +117,8 @@ class Receiver:
         latest = {}
         for request in self.sent("metrics"):
             for metric in request.json["resourceMetrics"][0]["scopeMetrics"][0]["metrics"]:
-                for point in (metric.get("sum") or metric["histogram"])["dataPoints"]:
+                data = metric.get("sum") or metric.get("gauge") or metric["histogram"]
+                for point in data["dataPoints"]:
                     labels = tuple(value for _, value in sorted(attributes_of(point).items()))
                     latest.setdefault(metric["name"], {})[labels] = point
         return latest

@@ -1,5 +1,6 @@
 import base64
 import email.utils
+import json
 import logging
 import ssl
 import subprocess
@@ -16,10 +17,12 @@ from support.sample_traces import slow_call, wide_call
 from tailsnap.exporters.errors import SettingsError
 from tailsnap.exporters.metrics import (
     CALLS,
+    CONFIG_VALID,
     EXPORT_ERRORS,
     EXPORT_QUEUE_BYTES,
     EXPORT_REJECTED_SPANS,
     LAST_EXPORT_TIMESTAMP_SECONDS,
+    THRESHOLD_SECONDS,
 )
 from tailsnap.exporters.otlp.endpoints import resolve_endpoints
 
@@ -73,6 +76,26 @@ def test_counters_and_the_histogram_are_pushed_with_the_final_ledger(export, rec
     assert (histogram["explicitBounds"][0], len(histogram["bucketCounts"])) == (1e-6, 27)
     resource = receiver.sent("metrics")[0].json["resourceMetrics"][0]["resource"]
     assert attributes_of(resource)["service.name"] == "tailsnap"
+
+
+def test_gauges_are_pushed_under_the_nodes_name(export, receiver, metrics, monkeypatch):
+    monkeypatch.setenv("NODE_NAME", "node-7")
+    metrics.set(THRESHOLD_SECONDS, 0.25, trigger="t")
+    metrics.set(CONFIG_VALID, False)
+    export([], to=receiver, daemon=True)
+    assert receiver.metrics()["tailsnap_threshold_seconds"]["t",]["asDouble"] == 0.25
+    assert receiver.metrics()["tailsnap_config_valid"][()]["asDouble"] == 0
+    resource = attributes_of(receiver.sent("metrics")[0].json["resourceMetrics"][0]["resource"])
+    for key in ("service.instance.id", "host.name", "k8s.node.name"):
+        assert resource[key] == "node-7"
+
+
+def test_every_span_is_flagged_as_sampled(export, receiver, tmp_path):
+    context = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    export([slow_call(traceparent=context)], path := tmp_path / "a.jsonl", to=receiver)
+    for request in (receiver.sent()[0].json, json.loads(path.read_text())):
+        spans = request["resourceSpans"][0]["scopeSpans"][0]["spans"]
+        assert [span["flags"] for span in spans] == [0x301, 0x101, 0x101, 0x101, 0x101]
 
 
 def test_the_histogram_points_at_the_latest_trace_in_a_bucket(export, receiver, metrics):
@@ -263,8 +286,6 @@ def test_endpoints_resolve(monkeypatch, flag, variables, traces, metrics):
         ("ENDPOINT", "http://a..b"),
         ("HEADERS", f"Authorization: Bearer {SECRET}"),
         ("HEADERS", f"key={SECRET}%0Aevil"),
-        ("PROTOCOL", "http/json"),
-        ("COMPRESSION", "zip"),
         ("CERTIFICATE", "/absent.pem"),
         ("CERTIFICATE", __file__),
         ("CLIENT_KEY", "/absent.pem"),
@@ -276,6 +297,37 @@ def test_a_bad_variable_is_named_without_its_secret(monkeypatch, name, value):
     with pytest.raises(SettingsError, match=OTLP + name) as failure:
         resolve_endpoints(None, None)
     assert SECRET not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (OTLP + "PROTOCOL", "http/json"),
+        (OTLP + "TRACES_PROTOCOL", "thrift"),
+        (OTLP + "COMPRESSION", "zstd"),
+        (OTLP + "TRACES_COMPRESSION", "zstd"),
+        (OTLP + "INSECURE", "yes"),
+        (OTLP + "METRICS_TEMPORALITY_PREFERENCE", "Delta"),
+        (OTLP + "METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "base2_exponential_bucket_histogram"),
+        ("OTEL_METRICS_EXPORTER", "prometheus"),
+        ("OTEL_SDK_DISABLED", "1"),
+    ],
+)
+def test_an_unknown_value_gets_one_warning_and_counts_as_unset(monkeypatch, caplog, name, value):
+    monkeypatch.setattr("tailsnap.exporters.otlp.endpoints._warned", set())
+    monkeypatch.setenv(OTLP + "ENDPOINT", "h:4317")
+    if name == OTLP + "TRACES_COMPRESSION":
+        monkeypatch.setenv(OTLP + "COMPRESSION", "GZIP")
+    unset = resolve_endpoints(None, None)
+    monkeypatch.setenv(name, value)
+    assert resolve_endpoints(None, None) == unset
+    [warning] = caplog.messages
+    assert warning.startswith(f'ignoring {name}="{value}"')
+
+
+def test_an_unknown_protocol_in_tailsnaps_own_settings_is_refused():
+    with pytest.raises(SettingsError, match="http/json"):
+        resolve_endpoints("http://h", "http/json")
 
 
 def test_credentials_stay_out_of_the_log_when_the_receiver_quotes_them(

@@ -139,6 +139,12 @@ def test_a_resource_names_the_service_as_its_sdk_would_and_holds_no_secret(start
     assert "hunter2" not in repr(resource)
 
 
+def test_the_process_knows_its_environment_better_than_its_pod_does(start):
+    key = "deployment.environment.name"
+    pid = start("cat", env={"OTEL_RESOURCE_ATTRIBUTES": f"{key}=staging"})
+    assert process_resource(pid, {key: "annotated"})[key] == "staging"
+
+
 def policy(settings=""):
     text = f"limits: {{overhead: 1%}}\nkubernetes: {{annotations: {{enabled: true, {settings}}}}}"
     return configured(text).annotations

@@ -66,6 +66,29 @@ def test_a_pod_can_name_its_service_but_not_pass_for_another_pod():
     assert (pod.resource["service.name"], pod.resource["k8s.pod.name"]) == ("cart", "web-x")
 
 
+@pytest.mark.parametrize(
+    ("image", "annotated", "version"),
+    [
+        ("shop:1.2", "", "1.2"),
+        ("shop:1.2", "blue", "blue"),
+        ("registry:5000/team/shop:v3_rc-1", "", "v3_rc-1"),
+        (f"shop:1.2@sha256:{ID}", "", "1.2"),
+        (f"shop@sha256:{ID}", "", None),
+        ("registry:5000/shop", "", None),
+    ],
+)
+def test_the_version_is_the_tag_of_the_containers_own_image(image, annotated, version):
+    annotations = {"resource.opentelemetry.io/service.version": annotated}
+    raw = pod_object("web-x", "u1", ID, annotations=annotations)
+    raw["spec"]["containers"] = [
+        {"name": "proxy", "image": "p:9"},
+        {"name": "main", "image": image},
+    ]
+    pod = msgspec.json.decode(json.dumps(raw), type=PodObject).pod()
+    resource = Pods([pod]).locate(parse_cgroups(f"0::/../{ID}")).resource
+    assert resource.get("service.version") == version
+
+
 def test_a_static_pod_is_found_by_the_kubelets_uid_and_no_other_pod_can_claim_one():
     cgroups = parse_cgroups(f"0::/kubepods/pod{'f' * 32}/{'b' * 64}")
     mirror = {"kubernetes.io/config.mirror": "f" * 32}
