@@ -9,9 +9,9 @@
 	 (u64)(f) << 40 | (u64)(g) << 48 | (u64)(h) << 56)
 #define FIRST(word, bytes) ((word) & ((1ULL << 8 * (bytes)) - 1))
 
-static void give_up(struct server_thread *thread, struct connection *connection)
+static void give_up(struct server_thread *thread, struct connection *connection, u64 reason)
 {
-	count_connection(connection, thread->stretch.pid, UNTIMED_FRAMING_LOST);
+	count_connection(connection, thread->stretch.pid, reason);
 	connection->is_given_up = true;
 	thread->transfer.left = 0;
 }
@@ -86,15 +86,14 @@ static void look_for_request(struct server_thread *thread, struct connection *co
 	if ((u8)word == '\r' || (u8)word == '\n') {
 		consume(transfer, 1);
 	} else if (word == WORD('P', 'R', 'I', ' ', '*', ' ', 'H', 'T')) {
-		count_connection(connection, thread->stretch.pid, UNTIMED_HTTP2);
-		connection->is_given_up = true;
-		transfer->left = 0;
+		give_up(thread, connection, UNTIMED_HTTP2);
 	} else if (FIRST(word, 6) == WORD('P', 'R', 'O', 'X', 'Y', ' ', 0, 0)) {
 		connection->request.state = TRAILER; /* a load balancer's line, which precedes HTTP */
 		connection->request.has_first_line = false;
 	} else if (is_method(word, transfer->piece)) {
 		connection->heads &= ~bit;
 		connection->heads |= FIRST(word, 5) == WORD('H', 'E', 'A', 'D', ' ', 0, 0, 0) ? bit : 0;
+		connection->wants_tunnel = word == WORD('C', 'O', 'N', 'N', 'E', 'C', 'T', ' ');
 		connection->unsent = 0;
 		begin_message(&connection->request);
 		begin_request(thread, connection);
@@ -110,14 +109,18 @@ static void look_for_request(struct server_thread *thread, struct connection *co
 static void look_for_reply(struct server_thread *thread, struct connection *connection)
 {
 	struct transfer *transfer = &thread->transfer;
+	u64 bytes = smaller(transfer->piece, 7);
+	bool is_http = !FIRST(first_word(transfer) ^ WORD('H', 'T', 'T', 'P', '/', '1', '.', 0), bytes);
 
-	if (connection->answered != connection->received) {
+	if (connection->answered == connection->received) {
+		if (is_http && bytes == 7)
+			count_connection(connection, thread->stretch.pid, UNTIMED_REQUEST_UNSEEN);
+		transfer->left = 0;
+	} else if (is_http) {
 		begin_message(&connection->reply);
-		return;
+	} else { /* other protocols have commands in capitals too */
+		give_up(thread, connection, UNTIMED_OTHER_PROTOCOL);
 	}
-	if (FIRST(first_word(transfer), 7) == WORD('H', 'T', 'T', 'P', '/', '1', '.', 0))
-		count_connection(connection, thread->stretch.pid, UNTIMED_REQUEST_UNSEEN);
-	transfer->left = 0;
 }
 
 static u8 *in_window(struct server_thread *thread, u64 at)
@@ -219,6 +222,8 @@ static void end_reply_head(struct connection *connection, struct message *messag
 {
 	u16 status = message->status;
 
+	if (connection->wants_tunnel && status / 100 == 2)
+		status = message->status = 101;
 	if (status / 100 == 1 && status != 101)
 		message->state = IDLE;
 	else if (status == 101 || status == 204 || status == 304 ||
@@ -244,7 +249,7 @@ static void scan_head(struct server_thread *thread, struct connection *connectio
 	OPAQUE(size);
 	if (bpf_probe_read_user(thread->window + carried, size % WINDOW_BYTES + 1,
 				(void *)transfer->address)) {
-		give_up(thread, connection);
+		give_up(thread, connection, UNTIMED_FRAMING_LOST);
 		return;
 	}
 	thread->at = thread->carried = carried;
@@ -337,7 +342,7 @@ static void scan_body(struct server_thread *thread, struct connection *connectio
 			if (!(message->remaining -= bytes))
 				message->state = message->state == BODY ? WHOLE : CHUNK_SIZE;
 		} else if (bpf_probe_read_user(&letter, 1, (void *)transfer->address)) {
-			give_up(thread, connection);
+			give_up(thread, connection, UNTIMED_FRAMING_LOST);
 			return;
 		} else {
 			consume(transfer, 1);
@@ -373,6 +378,8 @@ static bool scan_bytes(struct server_thread *thread, struct connection *connecti
 	if (message->state > HEAD)
 		scan_body(thread, connection, message);
 	FORGET();
+	if (connection->is_given_up) /* its requests go, uncounted */
+		return true;
 	if (message->state != WHOLE)
 		return false;
 	message->state = IDLE;

@@ -26,6 +26,7 @@ struct connection {
 	u64 asker, asked, asked_woke, peer, exchange;
 	u8 is_connecting, is_asking;
 	u8 is_tls, is_flushing, is_counted, is_given_up, turnarounds, last_was_write, had_fin, is_shut;
+	u8 wants_tunnel;
 	struct message request, reply;
 };
 

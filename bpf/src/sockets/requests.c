@@ -97,14 +97,16 @@ static void send_request(struct strand *strand)
 {
 	struct request *request = (struct request *)strand;
 	struct server_thread *thread = find_server_thread(bpf_get_current_pid_tgid());
-	u64 turns = smaller(request->event.turn_count, MAX_TURNS);
+	u64 size = __builtin_offsetof(struct request_event, turns) +
+		   request->event.turn_count * sizeof(struct turn);
 
 	if (!thread)
 		return;
 	read_peer(&request->event.client, thread->transfer.sock);
 	request->event.server_port = local_port(thread->transfer.sock);
-	events.ringbuf_output(&request->event,
-			      sizeof(request->event) - (MAX_TURNS - turns) * sizeof(struct turn), 0);
+	OPAQUE(size);
+	if (size <= sizeof(request->event))
+		events.ringbuf_output(&request->event, size, 0);
 }
 
 /* Ends the oldest request of the transfer's connection. */

@@ -53,15 +53,17 @@ static u32 side_of(u64 sock)
 /* Returns a number that is the same for all connections to that peer. */
 static u64 read_peer(struct peer_name *peer, u64 sock)
 {
-	u64 name, halves[2] = {0};
+	u64 name, length, halves[2] = {0};
 
 	__builtin_memset(peer, 0, sizeof(*peer));
 	peer->family = sock_family(sock);
 	if (peer->family == AF_UNIX) {
 		name = kernel_word(kernel_word(sock + OPTIONAL_unix_sock_peer) + OPTIONAL_unix_sock_addr);
-		peer->port = kernel_word(name + OPTIONAL_unix_address_len); /* the family included */
-		bpf_probe_read_kernel(peer->address, smaller((u16)(peer->port - 2), sizeof(peer->address)),
-				      (void *)(name + OPTIONAL_unix_address_name + 2));
+		length = (u32)kernel_word(name + OPTIONAL_unix_address_len) - 2ULL; /* less sun_family */
+		OPAQUE(length);
+		if (length <= sizeof(peer->address))
+			bpf_probe_read_kernel(peer->address, length,
+					      (void *)(name + OPTIONAL_unix_address_name + 2));
 		return name;
 	}
 	peer->port = __builtin_bswap16(kernel_word(sock + OFFSET_sock_common_skc_dport));

@@ -27,7 +27,7 @@ static int step_bytes(void *ctx, bool tls)
 		go_to_step(ctx, tls, STEP_BYTES);
 	else
 		return 0;
-	give_up(thread, connection);
+	give_up(thread, connection, UNTIMED_FRAMING_LOST);
 	return 0;
 }
 
@@ -47,10 +47,10 @@ static int step_end(void *ctx, bool tls)
 	if ((transfer->is_closing || connection->is_given_up) &&
 	    connection->answered != connection->received) {
 		go_to_step(ctx, tls, STEP_END);
-		give_up(thread, connection);
+		give_up(thread, connection, UNTIMED_FRAMING_LOST);
 	} else if (transfer->left && !connection->is_given_up) {
 		go_to_step(ctx, tls, STEP_BYTES);
-		give_up(thread, connection);
+		give_up(thread, connection, UNTIMED_FRAMING_LOST);
 	}
 	if (transfer->is_last_use)
 		connections.delete(&transfer->key);

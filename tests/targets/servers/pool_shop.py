@@ -1,5 +1,6 @@
 """One thread reads every request, and a pool's threads answer."""
 
+import ctypes
 import os
 import selectors
 import socket
@@ -16,8 +17,24 @@ def burn():
         zlib.crc32(bytes(40000))
 
 
+def wait_in_io_uring():
+    setup, enter, get_events = 425, 426, 1
+    syscall = ctypes.CDLL(None).syscall
+    ring = syscall(setup, 1, ctypes.create_string_buffer(120))
+    for _ in range(10):
+        syscall(enter, ring, 0, 0, get_events, None, 0)
+
+
 def answer(connection, request):
-    if b" /burn/" in request:
+    if request.startswith(b"GET hello"):
+        connection.sendall(b"$2\r\nok\r\n")
+        return
+    if request.startswith(b"CONNECT "):
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        return
+    if b" /ring/" in request:
+        wait_in_io_uring()
+    elif b" /burn/" in request:
         burn()
     elif b" /downstream/" in request:
         with urllib.request.urlopen(f"http://127.0.0.1:{os.environ['DOWNSTREAM']}/") as reply:
