@@ -1,6 +1,7 @@
 """Requests timed at the socket, in the servers that tests/live leaves out."""
 
 import socket
+import time
 
 import pytest
 
@@ -40,12 +41,24 @@ def test_a_request_that_hangs_is_reported_while_it_does(name, tmp_path):
     assert trace.time_in("[blocked]") > 50 * MS, str(trace)
 
 
-def test_tls_that_is_not_openssls_is_counted(tmp_path):
-    with serving("pool", tmp_path) as server, watching(server) as tailsnap:
-        with socket.create_connection(("127.0.0.1", server.port)) as connection:
-            for _ in range(5):  # the server answers anything
-                connection.sendall(b"\x17\x03\x03\x00\x01x")
-                assert connection.recv(100)
-        tailsnap.until(lambda: tailsnap.metric("untimed_connections_total"))
-        assert tailsnap.metric("untimed_connections_total", reason="tls") == 1
+def test_what_cannot_be_timed_is_counted_and_is_never_a_slow_request(tmp_path):
+    sessions = [
+        [b"\x17\x03\x03\x00\x01x"] * 5,  # the server answers anything
+        [b"GET hello\r\n"] * 2,
+        [b"CONNECT test:1 HTTP/1.1\r\n\r\n", b"tunnelled"],
+        [b"GET /ring/ HTTP/1.1\r\n\r\n"],
+    ]
+    with (
+        serving("pool", tmp_path) as server,
+        watching(server, "--slower-than=400ms") as tailsnap,
+    ):
+        for messages in sessions:
+            with socket.create_connection(("127.0.0.1", server.port)) as connection:
+                for message in messages:
+                    connection.sendall(message)
+                    assert connection.recv(100)
+                    time.sleep(1 / len(messages))
+        tailsnap.until(lambda: tailsnap.metric("untimed_connections_total") >= 3)
+        for reason in ("tls", "other_protocol", "io_uring"):
+            assert tailsnap.metric("untimed_connections_total", reason=reason) == 1
         assert not tailsnap.stop()
