@@ -77,7 +77,9 @@ static u64 read_peer(struct peer_name *peer, u64 sock)
 
 static u16 local_port(u64 sock)
 {
-	return sock_family(sock) == AF_UNIX ? 0 : kernel_word(sock + OFFSET_sock_common_skc_num);
+	u16 port = kernel_word(sock + OFFSET_inet_sock_inet_sport); /* a reset clears skc_num */
+
+	return sock_family(sock) == AF_UNIX ? 0 : __builtin_bswap16(port);
 }
 
 static u8 shut_directions(u64 sock)

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import time
+import urllib.request
 import zlib
 
 from fastapi import FastAPI
@@ -18,6 +19,13 @@ async def burn(n: int):
     end = time.monotonic() + 0.1
     while time.monotonic() < end:
         zlib.crc32(bytes(4000))
+    return n
+
+
+@app.get("/downstream/10{n}")  # one of the two clients, for whom a pool's thread asks
+def downstream_in_pool(n: int):
+    with urllib.request.urlopen(f"http://127.0.0.1:{os.environ['DOWNSTREAM']}/") as reply:
+        reply.read()
     return n
 
 
