@@ -55,13 +55,14 @@ dashboard:
 
 # Every other capability is dropped. docs/deployment.md gives the reason for each.
 capabilities:
-  [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, IPC_LOCK, SETUID, SETGID, KILL, LEASE]
+  [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, IPC_LOCK, SETUID, SETGID, KILL, LEASE, SYS_NICE]
 privileged: false # in place of the capabilities and the seccomp filter
 
 logLevel: info
 env: [] # such as the OTEL_* variables
 
 # No CPU limit: a throttled agent reads its snapshots late, after the rings have moved on.
+# Each of its two workers may take a third of the memory limit.
 resources:
   requests:
     cpu: 50m
@@ -74,7 +75,7 @@ nodeSelector:
   kubernetes.io/arch: amd64
 tolerations:
   - operator: Exists
-affinity: {}
+affinity: {} # the chart adds rules that keep off Fargate and virtual-kubelet nodes
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -1,10 +1,22 @@
 groups:
   - name: tailsnap
     rules:
+      - alert: TailsnapAgentDown
+        # The PodMonitor's job is NAMESPACE/NAME. Under any other job, an agent is known by what
+        # it has served.
+        expr: |
+          up{job=~".*tailsnap[^/]*"} == 0
+          or (up == 0 and on (job, instance) last_over_time(tailsnap_collection_mode[1d]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.instance }} does not answer.
+          description: Slow calls on that node may go unseen. Check the pod's status and its last log.
+
       - alert: TailsnapNotAttached
         # Most nodes run no matching process, so only the total says anything. Triggers from
-        # annotations are their pods' business.
-        expr: sum by (trigger) (tailsnap_trigger_processes{trigger!~"pod:.*"}) == 0
+        # annotations are their pods' business. Alertmanager routes by namespace.
+        expr: sum by (namespace, trigger) (tailsnap_trigger_processes{trigger!~"pod:.*"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -26,7 +26,9 @@ spec:
       hostPID: true
       serviceAccountName: {{ include "tailsnap.name" . }}
       enableServiceLinks: false
-      {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      affinity:
+        {{- include "tailsnap.affinity" . | nindent 8 }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}

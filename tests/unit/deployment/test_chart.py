@@ -109,6 +109,32 @@ def test_default_pod_shares_only_the_hosts_pids_and_may_only_read_pods():
     ]
 
 
+def test_pods_keep_off_virtual_nodes_whatever_affinity_is_given():
+    real = [
+        {"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate"]},
+        {"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]},
+    ]
+    pool = {"key": "pool", "operator": "Exists"}
+    named = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}
+
+    def affinity(*terms):
+        required = {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [*terms]}
+        }
+        return {"nodeAffinity": (required if terms else {}) | preferred, "podAffinity": preferred}
+
+    def rendered(given):
+        return pod_of(render(values={"affinity": given}))["affinity"]
+
+    (required,) = pod_of(render())["affinity"]["nodeAffinity"].values()
+    assert required == {"nodeSelectorTerms": [{"matchExpressions": real}]}
+    assert rendered(affinity()) == affinity({"matchExpressions": real})
+    assert rendered(affinity({"matchExpressions": [pool]}, named, {})) == affinity(
+        {"matchExpressions": [pool, *real]}, named | {"matchExpressions": real}, {}
+    )
+
+
 def test_docs_give_a_reason_for_each_default_capability():
     added = pod_of(render())["containers"][0]["securityContext"]["capabilities"]["add"]
     table = [

@@ -1,13 +1,15 @@
 """The chart's alerts and dashboard, judged by promtool."""
 
+import json
 import re
 import subprocess
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
 from support.backends import program
-from support.chart import ALERTS, dashboard_queries
+from support.chart import ALERTS, dashboard, dashboard_queries
 from tailsnap.exporters.metrics import CATALOGUE
 
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
@@ -15,6 +17,14 @@ RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 # For each alert: series that must fire it, then series that must not. One value a minute, on the
 # nodes a and b. `_x20` is twenty minutes without the series.
 CASES = {
+    "TailsnapAgentDown": (
+        {'up{instance="a",job="tracing/tailsnap"}': "0x30"},
+        {
+            'up{instance="a",job="tracing/tailsnap"}': "1x25 0x4",
+            'up{instance="a",job="tailsnap/jaeger"}': "0x30",
+            'collection_mode{instance="a",job="tracing/tailsnap"}': "1x25",
+        },
+    ),
     "TailsnapNotAttached": (
         {'trigger_processes{instance="a",trigger="t"}': "0x30"},
         {
@@ -65,15 +75,20 @@ def promtool(*arguments):
 
 
 def scenario(series, firing):
-    """After half an hour of `series`, exactly the alerts named in `firing` fire."""
+    """After half an hour of `series`, exactly the alerts in `firing` fire, in their namespace."""
+    named = {("" if s.startswith("up{") else "tailsnap_") + s: v for s, v in series.items()}
     return {
         "interval": "1m",
-        "input_series": [{"series": f"tailsnap_{s}", "values": v} for s, v in series.items()],
+        "input_series": [
+            {"series": s.replace("{", '{namespace="n",'), "values": v} for s, v in named.items()
+        ],
         "promql_expr_test": [
             {
-                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                "expr": 'count by (alertname, namespace) (ALERTS{alertstate="firing"})',
                 "eval_time": "30m",
-                "exp_samples": [{"labels": f'{{alertname="{a}"}}', "value": 1} for a in firing],
+                "exp_samples": [
+                    {"labels": f'{{alertname="{a}",namespace="n"}}', "value": 1} for a in firing
+                ],
             }
         ],
     }
@@ -85,6 +100,25 @@ def test_alert_fires_on_its_fault_and_not_on_the_harmless_lookalike(alert, tmp_p
     tests = [scenario(faulty, [alert]), scenario(harmless, [])]
     (tmp_path / "tests.yaml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": tests}))
     promtool("test", "rules", tmp_path / "tests.yaml")
+
+
+def test_an_agent_that_is_down_is_known_under_any_job(tmp_path):
+    series = {
+        'up{instance="a",job="pods"}': "1x5 0x24",
+        'collection_mode{instance="a",job="pods"}': "1x5",
+    }
+    tests = [scenario(series, ["TailsnapAgentDown"])]
+    (tmp_path / "tests.yaml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": tests}))
+    promtool("test", "rules", tmp_path / "tests.yaml")
+
+
+def test_a_link_to_a_triggers_traces_takes_its_name_literally():
+    defaults = (panel.get("fieldConfig", {}).get("defaults", {}) for panel in dashboard()["panels"])
+    urls = [link["url"] for each in defaults for link in each.get("links", ())]
+    panes = [json.loads(parse_qs(urlsplit(url).query)["panes"][0]) for url in urls]
+    assert {pane["t"]["queries"][0]["query"] for pane in panes} == {
+        '{span.tailsnap.trigger="${__field.labels.trigger:percentencode}"}'
+    }
 
 
 def test_dashboard_queries_are_valid_promql(tmp_path):
