@@ -12,7 +12,7 @@ from .maps import Maps
 
 class Interpreters:
     def __init__(self, maps: Maps, load: Callable[[str, ProgramType, int], int]) -> None:
-        self._table = maps.open("interpreters", c_uint32, layout.Interpreter)
+        self._table = maps.open("interpreters", c_uint32, layout.InterpreterEntry)
         self._tick_walkers = maps.open("tick_walkers", c_uint32, c_uint32)
         self._wait_walkers = maps.open("wait_walkers", c_uint32, c_uint32)
         self._notes = maps.open("notes", c_uint32, layout.NoteSet)
@@ -40,7 +40,7 @@ class Interpreters:
 
     def add(self, pid: int, program: str, bias: int, words: Sequence[int]) -> None:
         """After `load`. Raises OSError when the table is full."""
-        entry = layout.Interpreter(self._walkers.index(program), bias)
+        entry = layout.InterpreterEntry(self._walkers.index(program), bias)
         entry.words[: len(words)] = words
         self._table[c_uint32(pid)] = entry
 

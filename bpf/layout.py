@@ -214,7 +214,7 @@ class StackRecord(Structure):
     _fields_ = _fields(header=RecordHeader, data=c_uint8 * (KERNEL_FRAMES * 8 + STACK_BYTES + 4096))
 
 
-class Interpreter(Structure):
+class InterpreterEntry(Structure):
     _fields_ = _words("walker bias") + _fields(words=c_uint64 * INTERPRETER_WORDS)
 
 

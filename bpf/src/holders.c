@@ -136,7 +136,7 @@ static void sample_holder(void *ctx, u64 length)
 {
 	u32 cpu = bpf_get_smp_processor_id();
 	struct stack_record *record = length ? scratch.lookup(&cpu) : NULL;
-	struct interpreter *interpreter;
+	struct interpreter_entry *interpreter;
 
 	if (!record)
 		return;
@@ -166,7 +166,7 @@ static struct wait_state *long_wait_of(u64 task)
 int on_holder(u64 *ctx)
 {
 	struct wait_state *wait = NULL;
-	struct interpreter *interpreter;
+	struct interpreter_entry *interpreter;
 	struct stack_record *record;
 	bool blocked = false;
 	u32 slot, *pending;

@@ -177,7 +177,7 @@ struct stack_record {
 enum section_of { SECTION_TICK, SECTION_WAIT };
 
 /* Of a process. The words mean what its runtime's program takes them to. */
-struct interpreter {
+struct interpreter_entry {
 	u64 walker;
 	u64 bias; /* add it to a link-time address */
 	u64 words[INTERPRETER_WORDS];

@@ -8,7 +8,7 @@
  *	record = section_record();  fill section_of(record);  return end_section(ctx, record, bytes);
  */
 
-BPF_HASH(interpreters, u32, struct interpreter, MAX_INTERPRETERS);
+BPF_HASH(interpreters, u32, struct interpreter_entry, MAX_INTERPRETERS);
 BPF_PROG_ARRAY(tick_walkers, MAX_WALKERS);
 BPF_PROG_ARRAY(wait_walkers, MAX_WALKERS);
 /* Arrays take no lock, which an NMI could find held. */
@@ -35,7 +35,7 @@ static void send_holder_slot(void *ctx, struct stack_record *record)
 	*slot = 0;
 }
 
-static struct interpreter *interpreter_of(struct stack_record *record)
+static struct interpreter_entry *interpreter_of(struct stack_record *record)
 {
 	u32 pid = record->header.pid;
 
@@ -53,7 +53,7 @@ static bool is_interpreted(struct strand *strand)
 static void submit_sample(void *ctx, struct stack_record *record, struct strand *strand, u64 now,
 			  u32 rings)
 {
-	struct interpreter *interpreter;
+	struct interpreter_entry *interpreter;
 
 	stamp(record, strand, now);
 	record->header.followed = rings;
@@ -65,7 +65,7 @@ static void submit_sample(void *ctx, struct stack_record *record, struct strand 
 /* The last act of the program that has put the current thread's stack in its wait's slot. */
 static void add_wait_section(void *ctx, struct stack_record *record, struct strand *strand)
 {
-	struct interpreter *interpreter;
+	struct interpreter_entry *interpreter;
 
 	record->header.pid = strand->pid;
 	if ((interpreter = interpreter_of(record)))

@@ -20,15 +20,15 @@ _CODECS = {
 }
 
 
-class Flag(IntFlag):
+class SectionFlag(IntFlag):
     WHOLE = 1  # the thread's outermost frame was reached
     COLLECTING = 2
     GIL_WAIT = 4
     HOLDER_COLLECTING = 8
 
 
-class Section(NamedTuple):
-    flags: Flag
+class PythonSection(NamedTuple):
+    flags: SectionFlag
     # Innermost first: the key of a function's note, and the stack address of an entry from C.
     # Either may be 0.
     frames: list[tuple[int, int]]
@@ -36,13 +36,13 @@ class Section(NamedTuple):
     holder_frames: list[tuple[int, int]]
 
 
-class Function(NamedTuple):
+class PythonFunction(NamedTuple):
     name: str
     file: str
     line: int
 
 
-def read_section(data: bytes) -> Section | None:
+def read_section(data: bytes) -> PythonSection | None:
     if len(data) < _HEADER.size:
         return None
     flags, own, total, tid, name = _HEADER.unpack_from(data)
@@ -50,7 +50,7 @@ def read_section(data: bytes) -> Section | None:
         return None
     frames = list(_FRAME.iter_unpack(data[_HEADER.size :]))
     holder = "{}[{}]".format(printable(name.partition(b"\0")[0]), tid) if tid else ""
-    return Section(Flag(flags), frames[:own], holder, frames[own:])
+    return PythonSection(SectionFlag(flags), frames[:own], holder, frames[own:])
 
 
 def key_of(pid: int, note: bytes) -> int:
@@ -61,14 +61,14 @@ def key_of(pid: int, note: bytes) -> int:
     return key
 
 
-def read_function(pid: int, key: int, note: bytes) -> Function | None:
+def read_function(pid: int, key: int, note: bytes) -> PythonFunction | None:
     """None unless the note is whole, and the very one that the frame had when it was sampled."""
     if len(note) != _FUNCTION.size or key_of(pid, note) != key:
         return None
     file, name, line, file_bytes, file_width, name_bytes, name_width = _FUNCTION.unpack(note)
     if not (name := _text(name[:name_bytes], name_width, "{}…")):
         return None
-    return Function(name, _text(file[:file_bytes], file_width, "…{}"), max(line, 0))
+    return PythonFunction(name, _text(file[:file_bytes], file_width, "…{}"), max(line, 0))
 
 
 def _text(data: bytes, width: int, when_cut: str) -> str:

@@ -11,7 +11,7 @@ from ...model.interpreter import Query
 from ...model.snapshot import Stack, Wait, WaitReason, WakerState
 from ..interface import Code, FrameWeaver, NativeUnwinder, Walk, Woven
 from ..memory import ProcessMemory
-from .section import Flag, Section, read_function, read_section
+from .section import PythonSection, SectionFlag, read_function, read_section
 
 UNKNOWN = Frame("[unknown]")
 COLLECTOR = Frame("gc", internal=True, cause_kind=WaitReason.GC.value)
@@ -47,30 +47,34 @@ class PythonWeaver(FrameWeaver):
             place = place or pointers[min(taken, len(pointers) - 1)]
             inner = bisect_right(pointers, place, taken)
             # Bytecode that runs during a collection is a finalizer's, or another thread's.
-            if is_innermost and section.flags & Flag.COLLECTING and (inner > 1 or not complete):
+            if (
+                is_innermost
+                and section.flags & SectionFlag.COLLECTING
+                and (inner > 1 or not complete)
+            ):
                 functions = [COLLECTOR, *functions]
             frames += (*addresses[taken:inner], *functions)
             places += (*pointers[taken:inner], *[place] * len(functions))
             taken, is_innermost = inner, False
         if not frames:
             return None
-        if not section.flags & Flag.WHOLE:  # Python's outer frames are missing among the rest
+        if not section.flags & SectionFlag.WHOLE:  # Python's outer frames are missing
             return Woven(frames, places, False)
         return Woven([*frames, *addresses[taken:]], [*places, *pointers[taken:]], True)
 
     def _after_leaves(
-        self, section: Section, addresses: tuple[int, ...], native: NativeUnwinder
+        self, section: PythonSection, addresses: tuple[int, ...], native: NativeUnwinder
     ) -> Woven | None:
         """A chain of frame pointers places nothing, so it is used only up to the interpreter."""
         functions = self._named(section.frames)
-        if section.flags & Flag.COLLECTING:
+        if section.flags & SectionFlag.COLLECTING:
             functions.insert(0, COLLECTOR)
         inside = (n for n, each in enumerate(addresses, 1) if native.path_at(each) == self._path)
         leaves = addresses[: next(inside, len(addresses))]
-        whole = bool(section.flags & Flag.WHOLE)
+        whole = bool(section.flags & SectionFlag.WHOLE)
         return Woven([*leaves, *functions], (), whole) if functions else None
 
-    def _entries(self, section: Section) -> Iterator[tuple[int, list[Frame]]]:
+    def _entries(self, section: PythonSection) -> Iterator[tuple[int, list[Frame]]]:
         """The frames that each entry from C runs, innermost first. A last place may be 0."""
         self._learn(section.frames)
         functions = []
@@ -106,12 +110,12 @@ class PythonWeaver(FrameWeaver):
     def explain(self, wait: Wait) -> Wait:
         """A wait for the GIL mostly ends by its own timer, so the holder stands for the waker."""
         section = read_section(wait.stack.section) if wait.stack else None
-        if not section or not section.flags & Flag.GIL_WAIT or wait.woken == wait.start:
+        if not section or not section.flags & SectionFlag.GIL_WAIT or wait.woken == wait.start:
             return wait
         if not section.holder:
             return replace(wait, reason=WaitReason.GIL)
         frames = self._named(section.holder_frames[:_HOLDER_FRAMES])
-        if section.flags & Flag.HOLDER_COLLECTING:
+        if section.flags & SectionFlag.HOLDER_COLLECTING:
             frames.insert(0, COLLECTOR)
         names = "\n".join(frame.name for frame in frames)
         wait = replace(wait, waker=section.holder, waker_stack=names)

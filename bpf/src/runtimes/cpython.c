@@ -237,7 +237,7 @@ int walk_cpython(void *ctx)
 {
 	struct stack_record *record = section_record();
 	u64 thread, now = bpf_ktime_get_ns();
-	struct interpreter *interpreter;
+	struct interpreter_entry *interpreter;
 	struct py_section *section;
 	struct py_offsets *at;
 

@@ -19,7 +19,7 @@ int stamp_hotspot(void *ctx)
 	struct stack_record *record = section_record();
 	struct hotspot_globals *globals;
 	struct hotspot_stamp *stamp;
-	struct interpreter *jvm;
+	struct interpreter_entry *jvm;
 	u64 operation = 0;
 	s64 failed;
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tailsnap.agent.binaries.local_files import LocalFiles
 from tailsnap.agent.model.interpreter import Interpreter, LoadedInterpreter, Query
 from tailsnap.agent.model.snapshot import Stack, Wait
-from tailsnap.agent.runtimes.cpython.section import Flag, key_of
+from tailsnap.agent.runtimes.cpython.section import SectionFlag, key_of
 from tailsnap.agent.runtimes.cpython.weaver import PythonWeaver
 from tailsnap.agent.runtimes.interface import NativeUnwinder
 from tailsnap.agent.runtimes.memory import ProcessMemory
@@ -22,7 +22,7 @@ def note(name, file="/srv/app.py", width=1):
     return struct.pack("<144s96siBBBB", file, name, 3, len(file), 1, len(name), width)
 
 
-def section(frames, flags=Flag.WHOLE):
+def section(frames, flags=SectionFlag.WHOLE):
     header = struct.pack("<IHH24x", flags, len(frames), len(frames))
     return header + b"".join(struct.pack("<QQ", key_of(PID, n), at) for n, at in frames)
 
@@ -34,7 +34,7 @@ def weaver(notes):
         return PythonWeaver(PID, "python", ProcessMemory(loaded, files))
 
 
-def woven(frames, walk, notes=None, flags=Flag.WHOLE):
+def woven(frames, walk, notes=None, flags=SectionFlag.WHOLE):
     notes = {each: each for each, _ in frames} if notes is None else notes
     return weaver(notes).weave(Stack(1, section=section(frames, flags)), walk, NATIVE)
 
@@ -81,7 +81,7 @@ def test_only_the_programs_own_functions_are_not_internal():
 
 
 def test_bytecode_that_runs_during_a_collection_is_not_gc():
-    flags = Flag.WHOLE | Flag.COLLECTING
+    flags = SectionFlag.WHOLE | SectionFlag.COLLECTING
     assert names(woven(FRAMES, WALK, flags=flags))[:4] == [1, 2, "gc", "leaf"]
     assert "gc" not in names(woven([(note("other"), 150)], WALK, flags=flags))
 
