@@ -29,6 +29,7 @@ def version(request):
 def test_the_jvms_flags_do_not_matter(jvm, flag):
     with java.shop(jvm, flag) as shop, Attached(shop.pid, *OPTIONS) as tailsnap:
         shop.ask("total")
+        tailsnap.traces(1)  # the collection frees compiled code that this trace needs
         shop.ask("collect")
         hot, collection = tailsnap.traces(2)
     assert sum(map(running, hot.find(HANDLER))) >= 0.95 * running(hot), hot
