@@ -17,7 +17,7 @@ _MAX_FRAME_WORDS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
-class Compiled:
+class CompiledMethod:
     """What an `nmethod` has beyond other blobs."""
 
     method: int
@@ -37,7 +37,7 @@ class Blob:
     code: range
     frame_size: int  # in bytes, with the return address; 0 if it has no fixed size
     frame_complete: int  # the address from which the frame is whole
-    compiled: Compiled | None
+    compiled: CompiledMethod | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +159,7 @@ class CodeCache:
             self._compiled(address, start) if name in ("nmethod", "native nmethod") else None,
         )
 
-    def _compiled(self, address: int, code: int) -> Compiled:
+    def _compiled(self, address: int, code: int) -> CompiledMethod:
         vm = self._vm
 
         def own(field: str, size: int = 4) -> int:
@@ -187,7 +187,7 @@ class CodeCache:
             end, metadata = address + own("dependencies_offset"), address + own("metadata_offset")
         sites = range(tables + own("scopes_pcs_offset"), end, max(vm.size("PcDesc"), 8))
         original = own("orig_pc_offset")
-        return Compiled(
+        return CompiledMethod(
             method, own("compile_id"), entry, handlers, original, sites, scopes, metadata
         )
 

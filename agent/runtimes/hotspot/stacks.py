@@ -10,7 +10,7 @@ from . import x86_64 as cpu
 from .code_cache import Blob, CodeCache
 from .methods import Methods
 from .structs import UnreadableError
-from .x86_64 import WORD, Progress
+from .x86_64 import WORD, FrameStage
 
 _FP, _SP, _IP = abi.FRAME_POINTER, abi.STACK_POINTER, abi.INSTRUCTION_POINTER
 _MAX_FRAMES = 4096
@@ -119,7 +119,7 @@ class StackWalk:
             if not self._follows_call(blob, address):
                 raise UnreadableError
             self._found.add(Generated(blob, address, True), place.sp)
-        progress = Progress.WHOLE if blob.frame_size else Progress.LINKED
+        progress = FrameStage.WHOLE if blob.frame_size else FrameStage.LINKED
         return self._caller(place, blob, progress)
 
     def _interrupted(self, place: _Place) -> _Place:
@@ -138,24 +138,24 @@ class StackWalk:
                 return caller
         raise UnreadableError
 
-    def _likely_progress(self, place: _Place, blob: Blob) -> list[Progress]:
+    def _likely_progress(self, place: _Place, blob: Blob) -> list[FrameStage]:
         code, ip = self._code, place.ip
         ahead = code.code(ip, ip + cpu.LOOK_AHEAD)
         if blob.compiled and ip < blob.frame_complete:
             done = code.code(max(blob.compiled.entry, ip - cpu.PROLOGUE_BYTES), ip)
-            return [cpu.in_prologue(done, ahead), Progress.WHOLE]
+            return [cpu.in_prologue(done, ahead), FrameStage.WHOLE]
         if blob.compiled:
             return [cpu.in_body(ahead)]
-        likely = [Progress.RETURN_ADDRESS, Progress.PUSHED]
-        if ip < blob.frame_complete or cpu.in_body(ahead) is not Progress.WHOLE:
+        likely = [FrameStage.RETURN_ADDRESS, FrameStage.PUSHED]
+        if ip < blob.frame_complete or cpu.in_body(ahead) is not FrameStage.WHOLE:
             return likely
         if blob.frame_size:
-            return [Progress.WHOLE, *likely]
+            return [FrameStage.WHOLE, *likely]
         if not 0 <= place.fp - place.sp < _MAX_STUB_BYTES:
             return likely
         # The frame pointer of a stub that makes no frame, such as a vtable's, is its caller's.
         is_routine = blob.name.startswith("StubRoutines") and not ahead.startswith(cpu.ENTER)
-        return [Progress.LINKED, *likely] if is_routine else [*likely, Progress.LINKED]
+        return [FrameStage.LINKED, *likely] if is_routine else [*likely, FrameStage.LINKED]
 
     def _interrupted_interpreter(self, place: _Place) -> _Place:
         r13 = self._registers[cpu.R13]
@@ -194,16 +194,16 @@ class StackWalk:
     def _linked(self, fp: int) -> _Place:
         return _Place(self._word(fp + WORD), fp + 2 * WORD, self._word(fp))
 
-    def _caller(self, place: _Place, blob: Blob, progress: Progress) -> _Place:
-        if progress is Progress.LINKED:
+    def _caller(self, place: _Place, blob: Blob, progress: FrameStage) -> _Place:
+        if progress is FrameStage.LINKED:
             caller = self._linked(place.fp)
             if caller.ip == cpu.BARRIER_COOKIE:
                 return _Place(self._word(caller.sp), caller.sp + WORD, caller.fp)
             return caller
-        if progress is Progress.PUSHED:
+        if progress is FrameStage.PUSHED:
             return self._linked(place.sp)
-        size = WORD if progress is Progress.RETURN_ADDRESS else blob.frame_size
-        if progress is Progress.WHOLE:
+        size = WORD if progress is FrameStage.RETURN_ADDRESS else blob.frame_size
+        if progress is FrameStage.WHOLE:
             return self._linked(place.sp + size - 2 * WORD)
         return _Place(self._word(place.sp + size - WORD), place.sp + size, place.fp)
 

@@ -26,7 +26,7 @@ _LEAVING = re.compile(rb"\x49\x3b[\x67\xa7]|\x0f\x87....\xc3|\xc3", re.DOTALL)
 _CALL = re.compile(rb"(?:\xe8....|\xff[\xd0-\xd7])\Z", re.DOTALL)
 
 
-class Progress(Enum):
+class FrameStage(Enum):
     """What there is of a frame."""
 
     RETURN_ADDRESS = auto()
@@ -36,16 +36,16 @@ class Progress(Enum):
     LINKED = auto()  # it has a frame pointer of its own
 
 
-def in_prologue(done: bytes, ahead: bytes) -> Progress:
+def in_prologue(done: bytes, ahead: bytes) -> FrameStage:
     if _GROWS.search(done):
-        return Progress.RESERVED if _SAVES.match(ahead) else Progress.WHOLE
-    return Progress.PUSHED if _PUSHED.search(done) else Progress.RETURN_ADDRESS
+        return FrameStage.RESERVED if _SAVES.match(ahead) else FrameStage.WHOLE
+    return FrameStage.PUSHED if _PUSHED.search(done) else FrameStage.RETURN_ADDRESS
 
 
-def in_body(ahead: bytes) -> Progress:
+def in_body(ahead: bytes) -> FrameStage:
     if ahead.startswith(b"\x5d"):  # pop rbp
-        return Progress.PUSHED
-    return Progress.RETURN_ADDRESS if _LEAVING.match(ahead) else Progress.WHOLE
+        return FrameStage.PUSHED
+    return FrameStage.RETURN_ADDRESS if _LEAVING.match(ahead) else FrameStage.WHOLE
 
 
 def ends_with_call(code: bytes) -> bool:

@@ -7,7 +7,7 @@ import pytest
 from support.programs import build
 from tailsnap.agent.binaries.binary import Binary
 from tailsnap.agent.binaries.elf import Elf
-from tailsnap.agent.runtimes.hotspot.code_cache import Blob, Compiled
+from tailsnap.agent.runtimes.hotspot.code_cache import Blob, CompiledMethod
 from tailsnap.agent.runtimes.hotspot.frames import JavaFrames, Stamp
 from tailsnap.agent.runtimes.hotspot.library import recognise
 from tailsnap.agent.runtimes.hotspot.methods import Method
@@ -51,7 +51,7 @@ def frames(unloads, compile_id=None):
 
 
 def compiled(method, compile_id):
-    details = Compiled(method, compile_id, 0, (0, 0), 0, range(0), 0, 0)
+    details = CompiledMethod(method, compile_id, 0, (0, 0), 0, range(0), 0, 0)
     return Generated(Blob("nmethod", range(99), 16, 8, details), 40, is_calling=True)
 
 
