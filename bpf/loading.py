@@ -1,9 +1,12 @@
 """Putting compiled maps and instructions into the kernel."""
 
 import ctypes
+import errno
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 
 from . import layout
 from .errors import BpfError
@@ -14,6 +17,9 @@ _MAP_CREATE, _PROG_LOAD = 0, 5
 _INSTRUCTION = struct.Struct("<BBhi")
 _LOAD_64 = 0x18
 _SOURCE_IS_MAP = 1
+_LOG_INSTRUCTIONS, _LOG_VERDICT = 1, 4  # BPF_LOG_LEVEL1, BPF_LOG_STATS
+_LOG_BYTES = 1 << 24
+_STATISTICS = ("verification time", "stack depth")
 
 
 class ProgramType(IntEnum):
@@ -47,25 +53,45 @@ def relocated(code: bytes, fds: Mapping[int, int], constant: int) -> bytes:
     return bytes(patched)
 
 
-def load(name: str, kind: ProgramType, code: bytes, attach_type: int, log_size: int = 0) -> int:
+def load(name: str, kind: ProgramType, code: bytes, attach_type: int) -> int:
     # bcc's own loader prints the verifier's whole log to standard error, and cannot be told not to.
+    attempt = partial(_load, name, kind, code, attach_type)
+    try:
+        return attempt(0, None)
+    except OSError as error:
+        refusal = error
+    # Before Linux 6.4, a log that overflows loses its end. Without the instructions it is short.
+    for level in (_LOG_INSTRUCTIONS, _LOG_VERDICT):
+        log = ctypes.create_string_buffer(_LOG_BYTES)
+        try:
+            return attempt(level, log)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                break
+    lines = log.value.decode(errors="replace").splitlines()
+    verdict = "; ".join([line for line in lines if not line.startswith(_STATISTICS)][-4:])
+    raise BpfError(f"the kernel refused {name}: {refusal.strerror}: {verdict}") from refusal
+
+
+def _load(
+    name: str,
+    kind: ProgramType,
+    code: bytes,
+    attach_type: int,
+    log_level: int,
+    log: ctypes.Array[ctypes.c_char] | None,
+) -> int:
     instructions = ctypes.create_string_buffer(code, len(code))
     licence = ctypes.create_string_buffer(b"GPL")
-    log = ctypes.create_string_buffer(log_size)
     attr = ctypes.create_string_buffer(
         struct.pack(
             "<IIQQIIQII16sII",
             *(kind, len(code) // _INSTRUCTION.size, ctypes.addressof(instructions)),
-            *(ctypes.addressof(licence), bool(log_size), log_size),
-            *(ctypes.addressof(log) if log_size else 0, 0, 0, name.encode()[:15], 0, attach_type),
+            *(ctypes.addressof(licence), log_level),
+            *((len(log), ctypes.addressof(log)) if log else (0, 0)),
+            *(0, 0, name.encode()[:15], 0, attach_type),
         )
     )
-    try:
-        return syscall("bpf", _PROG_LOAD, ctypes.addressof(attr), len(attr) - 1)
-    except BlockingIOError:  # a signal interrupted the verifier
-        return load(name, kind, code, attach_type, log_size)
-    except OSError as error:
-        if not log_size:
-            return load(name, kind, code, attach_type, 1 << 24)
-        verdict = "; ".join(log.value.decode(errors="replace").splitlines()[-4:])
-        raise BpfError(f"the kernel refused {name}: {error.strerror}: {verdict}") from error
+    while True:
+        with suppress(BlockingIOError):  # a signal interrupted the verifier
+            return syscall("bpf", _PROG_LOAD, ctypes.addressof(attr), len(attr) - 1)
