@@ -38,6 +38,7 @@ static u32 lone_selected(struct wait_target *target, u64 count, u64 reads, u64 w
 		return -1;
 #pragma nounroll
 	for (u32 word = 0; word < SELECT_WORDS - 1; word++) {
+		OPAQUE(last);
 		if (word >= last / 64)
 			break;
 		if (user_word(reads + word * 8) | user_word(writes + word * 8))
@@ -55,6 +56,7 @@ static u32 note_polled(struct wait_target *target, u64 list, u32 count)
 		return user_word(list);
 #pragma nounroll
 	for (u32 i = 0; i < MAX_POLLED; i++) {
+		OPAQUE(count); /* or the two bounds become one countdown, whose end Linux 6.1 cannot see */
 		if (i >= count)
 			break;
 		target->files[i] = file_of(bpf_get_current_task(), user_word(list + i * POLLFD_BYTES));
