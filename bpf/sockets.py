@@ -19,6 +19,7 @@ SOURCES = tuple(
     )
 )
 _CLOCK_MONOTONIC_COARSE = 6
+_TIMER_PARTS = 4
 _STEPS = (
     ("syscall_steps", ProgramType.RAW_TRACEPOINT, ("on_socket_bytes", "on_socket_end")),
     ("tls_steps", ProgramType.UPROBE, ("on_tls_bytes", "on_tls_end")),
@@ -28,6 +29,7 @@ _STEPS = (
 def socket_defines() -> dict[str, int]:
     return {
         "AT_SOCKETS": 1,
+        "TIMER_PARTS": _TIMER_PARTS,
         "JIFFY": round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9),
         "LAST_RECEIVED_IN_SOCK": nested_offset("inet_connection_sock", "icsk_ack", "lrcvtime"),
     }
@@ -38,7 +40,7 @@ class _Unread(Structure):
 
 
 class Sockets:
-    def __init__(self, maps: Maps, load: Callable[[str, ProgramType], int]) -> None:
+    def __init__(self, maps: Maps, load: Callable[[str, ProgramType, int], int]) -> None:
         self._servers = maps.open("servers", c_uint32, layout.Server)
         self._connections = maps.open_prefix("connections", ConnectionKey, _Unread)
         self._threads = maps.open_prefix("server_threads", c_uint32, OpenTurn)
@@ -50,7 +52,10 @@ class Sockets:
         for name, kind, programs in _STEPS:
             steps = maps.open(name, c_uint32, c_uint32)
             for step, program in enumerate(programs):
-                steps[c_uint32(step)] = c_uint32(load(program, kind))
+                steps[c_uint32(step)] = c_uint32(load(program, kind, 0))
+        parts = maps.open("timer_parts", c_uint32, c_uint32)
+        for part in range(1, _TIMER_PARTS):
+            parts[c_uint32(part)] = c_uint32(load("on_request_timer", ProgramType.PERF_EVENT, part))
 
     def serve(self, pid: int, triggers: Sequence[int]) -> None:
         """At most MAX_NESTED. With none, the process's system calls are passed over."""

@@ -187,7 +187,7 @@ static void read_length(struct server_thread *thread, struct message *message)
 {
 	message->has_length = true;
 	message->remaining = 0;
-#pragma nounroll
+#pragma unroll /* as a loop it falls through to its head, which Linux 6.1 takes for a back-edge */
 	for (int i = 0; i < 24; i++) {
 		u8 letter = *in_window(thread, thread->length_at + i);
 

@@ -147,17 +147,24 @@ static void end_request(struct server_thread *thread, struct connection *connect
 		take_turn(thread, id, transfer->time, CAUSE_ARRIVAL, transfer->time, 0);
 }
 
-/* A request between its turns is on no thread, so a timer looks out for those that near a threshold. */
-int on_request_timer(void *ctx __attribute__((unused)))
+BPF_PROG_ARRAY(timer_parts, TIMER_PARTS);
+
+/*
+ * A request between its turns is on no thread, so a timer looks out for those that near a threshold.
+ * The whole table takes more branches than older verifiers keep track of. So the constant names a
+ * part of it, and each part's program calls the next.
+ */
+int on_request_timer(void *ctx)
 {
 	struct deadline_table *table = deadline_table();
-	u64 now = bpf_ktime_get_ns();
+	u64 now = bpf_ktime_get_ns(), part = constant();
 
 	if (!table)
 		return 0;
 #pragma nounroll
-	for (u32 i = 0; i < DEADLINES; i++) {
+	for (u64 nth = 0; nth < DEADLINES / TIMER_PARTS; nth++) {
 		struct nearing_event event = {.kind = EVENT_NEARING};
+		u64 i = part * (DEADLINES / TIMER_PARTS) + nth;
 		struct trigger_config *trigger;
 		struct request *request;
 		u32 index;
@@ -177,5 +184,6 @@ int on_request_timer(void *ctx __attribute__((unused)))
 			request->strand.calls[each].flags |= CALL_FOLLOWED;
 		events.ringbuf_output(&event, sizeof(event), 0);
 	}
+	timer_parts.call(ctx, part + 1);
 	return 0;
 }
