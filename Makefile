@@ -21,7 +21,8 @@ demo: setup
 	$(BIN)/tailsnap demo
 
 test: test-setup lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 tests/unit
+	$(BIN)/pytest tests/live
 
 test-setup: .venv/installed-dev
 	scripts/install-packages $(TEST_PACKAGES)
