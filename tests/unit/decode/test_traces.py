@@ -57,8 +57,9 @@ def test_the_root_describes_the_call():
 
 
 @pytest.mark.parametrize("outcome", Outcome)
-def test_only_a_call_that_unwound_or_exited_has_error_status(outcome):
-    assert bool(trace_of(call(MS, outcome=outcome)).error) == (outcome in ("unwound", "exited"))
+def test_only_a_call_that_ended_badly_has_error_status(outcome):
+    badly = outcome in ("unwound", "exited", "hung_up", "cut_short")
+    assert bool(trace_of(call(MS, outcome=outcome)).error) == badly
 
 
 def test_a_call_that_could_not_be_decoded_keeps_what_was_measured():
