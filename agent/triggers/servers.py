@@ -56,6 +56,8 @@ class Servers:
             raise TailsnapError(str(error), reason="program_refused") from error
 
     def _load(self) -> int:
+        if not self._programs.sockets:
+            log.info("compiling the programs that time requests at the socket; this takes a while")
         self._programs.load_sockets()
         return self._programs.load("on_request_timer", ProgramType.PERF_EVENT)
 

@@ -165,10 +165,13 @@ def clock(trace: Trace) -> str:
 
 
 def _wait(row: Row) -> Iterator[str]:
-    if (reason := row.first(names.WAIT_REASON)) not in (None, WaitReason.OTHER):
+    reason = row.first(names.WAIT_REASON)
+    if has_reason := reason not in (None, WaitReason.OTHER):
         yield str(reason).replace("_", " ")
     for key, label in _WAITS.items():
-        if who := _longest(row, key):
+        who = _longest(row, key)
+        # The reason says which kind of interrupt it was.
+        if who and not (key == names.WAIT_WAKER and who.startswith("interrupt") and has_reason):
             yield f"{label} {who}"
     held = [span for span in row.spans if span.attributes.get(names.WAIT_WAKER_STACK)]
     if held:
@@ -200,6 +203,8 @@ def _longest(row: Row, attribute: str) -> str:
     if not known:
         return ""
     most = max(known, key=spent.__getitem__)
+    if 10 * spent[most] < sum(spent.values()):  # naming it would blame it for the whole
+        return ""
     return f"{most}" if len(spent) == 1 else f"{most} for {duration(spent[most])}"
 
 

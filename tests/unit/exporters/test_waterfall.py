@@ -225,3 +225,13 @@ def test_a_terminal_gets_colour_unless_it_declines(no_color, coloured):
     with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
         printed(stderr=terminal, NO_COLOR=no_color)
         assert (b"\x1b[1m" in screen.read(4096)) == coloured
+
+
+def test_a_wait_blames_nobody_who_explains_little_of_it():
+    packet = {"tailsnap.wait.reason": "network", "tailsnap.wait.waker": "interrupt"}
+    brief = span("[runnable]", 50, 51, 0, {"tailsnap.wait.ran_instead": "cron[9]"})
+    text = draw(
+        call(span("[blocked]", 0, 50, 0, packet), brief, span("[runnable]", 52, 99, 0)), Screen()
+    )
+    assert row(text, "[blocked]").endswith("network")
+    assert "cron" not in text
