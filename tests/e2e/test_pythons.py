@@ -54,7 +54,11 @@ def test_a_free_threaded_build_gives_native_frames_a_warning_and_a_metric(tmp_pa
 
 
 def test_a_soak_with_code_made_and_freed_has_no_wrong_name_and_flat_memory(tmp_path):
-    """More functions are made than the kernel has notes for, so a few may be [unknown]."""
+    """More functions are made than the kernel has notes for, so a few may be [unknown].
+
+    The decoder lags by at most 50 calls, or 2,000 names. At that lag, four later names fall in
+    the set of about 0.4% of them, and displace them.
+    """
     calls, peaks = 250, []
     with traced_workload(python("system"), tmp_path) as (workload, agent):
         for call in range(1, calls + 1):
@@ -63,7 +67,7 @@ def test_a_soak_with_code_made_and_freed_has_no_wrong_name_and_flat_memory(tmp_p
                 agent.until(lambda done=call: agent.metric("captures_total") >= done)
                 peaks.append(sum(map(peak_memory, [agent.process.pid, *agent.workers("decoding")])))
         traces = agent.traces(calls)
-    named = 0
+    named = unknown = 0
     for call, trace in enumerate(traces):
         made = [span for span in trace.walk() if span.name.startswith("made_")]
         numbers = [int(span.name.removeprefix("made_")) for span in made]
@@ -71,6 +75,8 @@ def test_a_soak_with_code_made_and_freed_has_no_wrong_name_and_flat_memory(tmp_p
         assert {number // 40 for number in numbers} == {call}
         assert all(span.attributes["code.file.path"] == f"{span.name}.py" for span in made)
         named += len(set(numbers))
-    print(f"{named} of {40 * calls} functions were named; peak memory {peaks}")
+        unknown += sum(span.name == "[unknown]" for span in trace.walk())
+    print(f"of {40 * calls} functions, {named} named and {unknown} unknown; peak memory {peaks}")
     assert named > 8192
+    assert unknown < 0.01 * named
     assert peaks[-1] < 1.1 * peaks[1]
