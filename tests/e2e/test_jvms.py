@@ -38,6 +38,18 @@ def test_the_jvms_flags_do_not_matter(jvm, flag):
 
 
 @pytest.mark.parametrize("jvm", [17, 21, 25])
+def test_a_custom_loaders_compiled_method_keeps_its_name_when_another_class_is_unloaded(jvm):
+    with java.shop(jvm, "-Xbatch", "-XX:-UseOnStackReplacement") as shop:
+        for _ in range(10):  # until the compilers are done with it
+            shop.ask("resident")
+        with Attached(shop.pid, *OPTIONS) as tailsnap:
+            shop.ask("resident")
+            [trace] = tailsnap.traces(1)
+    named = trace.find("shop.Plugins.run", "shop.Plugin200000.applyAsLong")
+    assert sum(map(running, named)) > 0.8 * sum(map(running, trace.find("shop.Plugins.run"))), trace
+
+
+@pytest.mark.parametrize("jvm", [17, 21, 25])
 def test_a_soak_of_classes_gives_no_wrong_name_and_takes_no_more_memory(jvm):
     rounds, answers, peaks = 15, [], []
     with java.shop(jvm) as shop, Attached(shop.pid, *OPTIONS) as tailsnap:

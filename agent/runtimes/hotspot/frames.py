@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from ...model.call_events import Frame
-from .code_cache import CodeCache
+from .code_cache import CodeCache, CompiledMethod
 from .methods import Methods
 from .sites import next_site
 from .stacks import Generated, Interpreted
@@ -34,13 +34,14 @@ class JavaFrames:
         """`unloads` reads that counter, later than all that has been read of methods so far."""
         self._code, self._methods, self._unloads = code, methods, unloads
         self._scopes: dict[tuple[int, bool], list[int]] = {}
+        self._installed: dict[tuple[int, ...], int | None] = {}
         self._frames: dict[int, Frame] = {}
 
     def interpreted(self, step: Interpreted, stamp: Stamp | None) -> Frame:
         if self._has_stayed(step.method, stamp):
             return self._frame(step.method)
         # A method whose compilation was asked for before the sample was there by then.
-        compile_id = self._methods.compile_id(step.method) if step.method else None
+        compile_id = self._installed_id([step.method]) if step.method else None
         is_old = stamp and compile_id and compile_id <= stamp.compile_id
         return self._frame(step.method) if is_old else UNKNOWN
 
@@ -55,7 +56,7 @@ class JavaFrames:
         if (key := (step.address, step.is_calling)) not in self._scopes:
             self._scopes[key] = self._find_scopes(step, compiled.method)
         methods = self._scopes[key]
-        if not methods or not all(self._has_stayed(each, stamp) for each in methods):
+        if not methods or not self._have_stayed(methods, compiled, stamp):
             return [UNKNOWN]
         return [self._frame(each) for each in methods]
 
@@ -70,6 +71,19 @@ class JavaFrames:
         except UnreadableError:
             return []
         return scopes if scopes[-1] == method else []
+
+    def _have_stayed(self, methods: list[int], code: CompiledMethod, stamp: Stamp | None) -> bool:
+        if all(self._has_stayed(each, stamp) for each in methods):
+            return True
+        # Before the JVM frees a class, it uninstalls all code that has one of its methods in it.
+        return stamp is not None and self._installed_id(methods) == code.compile_id
+
+    def _installed_id(self, methods: list[int]) -> int | None:
+        """Of the outermost one's code, read after all their names so that it vouches for them."""
+        if (key := tuple(methods)) not in self._installed:
+            are_read = all(map(self._methods.at, methods))
+            self._installed[key] = self._methods.compile_id(methods[-1]) if are_read else None
+        return self._installed[key]
 
     def _has_stayed(self, address: int, stamp: Stamp | None) -> bool:
         if not (method := self._methods.at(address)):

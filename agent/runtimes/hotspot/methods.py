@@ -51,10 +51,10 @@ class Methods:
         return len(self._found)
 
     def compile_id(self, address: int) -> int | None:
-        """Of the code that the method runs at present, if it is compiled."""
+        """Of the code that the method runs, if it is compiled. Each call reads it anew."""
         try:
-            code = self._vm.field(address, "Method::_code")
-            return self._vm.field(code, "nmethod::_compile_id", 4) if code else None
+            code = self._vm.fresh_field(address, "Method::_code")
+            return self._vm.fresh_field(code, "nmethod::_compile_id", 4) if code else None
         except UnreadableError:
             return None
 

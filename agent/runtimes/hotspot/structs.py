@@ -1,5 +1,6 @@
 """The JVM's structures, as the tables that libjvm.so exports for debuggers describe them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ...model.interpreter import Query
@@ -21,6 +22,7 @@ class Vm:
     def __init__(self, exported: Mapping[str, int], bias: int, memory: ProcessMemory) -> None:
         self._memory = memory
         self._exported = {name: address + bias for name, address in exported.items()}
+        self._rereads: Counter[int] = Counter()
         self._offsets: dict[str, int] = {}
         self._statics: dict[str, int] = {}
         fields = self._table("Struct", "TypeName", "FieldName", "IsStatic", "Offset", "Address")
@@ -56,6 +58,15 @@ class Vm:
 
     def field(self, address: int, field: str, size: int = 8, signed: bool = False) -> int:
         return self.number(address + self.offset(field), size, signed)
+
+    def fresh_field(self, address: int, field: str, size: int = 8) -> int:
+        """Read later than all else. An answer is remembered by its query, so each is longer."""
+        address += self.offset(field)
+        length = size + self._rereads[address]
+        self._rereads[address] += 1
+        if length >= _BLOCK or not (data := self._memory.read(address, length)):
+            raise UnreadableError
+        return int.from_bytes(data[:size], "little")
 
     def number(self, address: int, size: int = 8, signed: bool = False) -> int:
         return int.from_bytes(self.read(address, size), "little", signed=signed)

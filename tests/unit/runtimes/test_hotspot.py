@@ -67,3 +67,9 @@ def test_after_an_unloading_only_classes_known_to_be_older_keep_their_names():
     assert frames(4, 51).interpreted(Interpreted(PLUGIN), STAMP).name == "[unknown]"
     assert frames(4, 50).interpreted(Interpreted(PLUGIN), STAMP).name == "shop.Plugin.run"
     assert frames(4).generated(compiled(PLUGIN, 50), STAMP)[0].name == "[unknown]"
+
+
+def test_code_that_its_method_still_runs_keeps_its_name_after_an_unloading():
+    assert frames(4, 40).generated(compiled(PLUGIN, 40), STAMP)[0].name == "shop.Plugin.run"
+    assert frames(4, 45).generated(compiled(PLUGIN, 40), STAMP)[0].name == "[unknown]"
+    assert frames(4, 40).generated(compiled(PLUGIN, 40), None)[0].name == "[unknown]"

@@ -7,6 +7,7 @@ import java.util.function.LongUnaryOperator;
 /** Makes classes that differ only in name, so that each takes the place of one that was unloaded. */
 final class Plugins extends ClassLoader {
     private static int made;
+    private static LongUnaryOperator resident;
 
     /** Gives the name of each class that ran, and from when to when. */
     static String runSome() throws Exception {
@@ -15,21 +16,34 @@ final class Plugins extends ClassLoader {
             System.gc();
             String name = "Plugin" + (100_000 + ++made);
             long start = now();
-            run(name);
+            run(load(name));
             log.append("shop.").append(name).append(' ').append(start).append(' ');
             log.append(now()).append(' ');
         }
         return log.toString();
     }
 
-    private static void run(String name) throws Exception {
+    /** Runs a class that stays, and then has another unloaded. */
+    static String runResident() throws Exception {
+        if (resident == null)
+            resident = load("Plugin200000");
+        run(resident);
+        load("Plugin300000");
+        System.gc();
+        return "done";
+    }
+
+    private static LongUnaryOperator load(String name) throws Exception {
         byte[] code;
         try (var template = Plugins.class.getResourceAsStream("Plugin000000.class")) {
             code = new String(template.readAllBytes(), StandardCharsets.ISO_8859_1)
                 .replace("Plugin000000", name).getBytes(StandardCharsets.ISO_8859_1);
         }
         Class<?> loaded = new Plugins().defineClass(null, code, 0, code.length);
-        var plugin = (LongUnaryOperator) loaded.getConstructor().newInstance();
+        return (LongUnaryOperator) loaded.getConstructor().newInstance();
+    }
+
+    private static void run(LongUnaryOperator plugin) {
         for (long end = System.nanoTime() + 30_000_000, sum = 0; System.nanoTime() < end; )
             sum = plugin.applyAsLong(sum);
     }

@@ -23,6 +23,7 @@ public final class Server {
             case "dump": return Heap.workBeside(Heap::dumpThreads);
             case "sleep": Thread.sleep(30); return "done";
             case "plugins": return Plugins.runSome();
+            case "resident": return Plugins.runResident();
             default: return "unknown";
         }
     }
