@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from ...model.interpreter import Query
 from ..memory import ProcessMemory
 
-_BLOCK = 512  # each read is a message to the agent, and neighbouring fields are wanted too
+_BLOCK = 4096  # each read is a message to the agent, and neighbouring fields are wanted too
 _MAX_ENTRIES = 4096
 _MAX_STRIDE = 256
 _MAX_NAME = 96
