@@ -77,6 +77,8 @@ def test_a_known_number_of_page_faults_lands_on_the_function_that_caused_them(pe
 @pytest.mark.parametrize("callgraph", ["dwarf", "fp"])
 def test_stock_perf_shows_the_same_stacks_in_a_kept_snapshot(tmp_path, callgraph):
     def within_call(names):
+        # perf 6.1 takes the PLT for part of the function before it.
+        names = ["_init" if name.endswith("@plt") else name for name in names]
         return tuple(names[: names.index("handle") + 1]) if "handle" in names else None
 
     require(shutil.which("perf"), "perf")

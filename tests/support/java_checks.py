@@ -57,7 +57,8 @@ def check_plugins(answer, trace):
 
 def test_a_hot_method_is_named_before_and_after_it_is_compiled(session):
     for _, trace in session["total"]:
-        assert sum(map(running, trace.find(HANDLER))) >= 0.95 * running(trace), trace
+        reached = sum(span.attributes.get("tailsnap.samples", 0) for span in trace.find(HANDLER))
+        assert reached >= 0.95 * trace.attributes["tailsnap.samples"], trace
         assert sum(map(running, trace.find(*HOT))) >= 0.6 * running(trace), trace
         # On a busy machine the cause is the wait for a CPU, wherever the thread gave it up.
         assert trace.attributes["tailsnap.cause.function"] in HOT[1:]
