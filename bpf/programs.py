@@ -69,7 +69,9 @@ class Programs:
         self.triggers = Triggers(maps, cpus)
         self.lengths = Lengths(maps)
         self.attachments = Attachments(maps)
-        self.strands = Strands(maps)
+        self.strands = Strands(
+            maps, lambda key: self.sockets.request(key) if self.sockets else None
+        )
         self.interpreters = Interpreters(maps, self.load)
         self.thread_contexts = ThreadContexts(maps)
         self.hooked_calls = HookedCalls(maps, cpus)
@@ -83,7 +85,6 @@ class Programs:
             self._builds.append(compile_more(self._compiled, SOURCES, defines))
         if not self.sockets:
             self.sockets = Sockets(Maps(self._builds[1].maps), self.load)
-            self.strands.find_request = self.sockets.request
 
     def load(self, name: str, kind: ProgramType, constant: int = 0) -> int:
         """The descriptor of program `name` with `constant` in it. It stays ours."""

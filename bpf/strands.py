@@ -11,8 +11,8 @@ from .socket_layout import Request, is_request
 
 
 class Strands:
-    def __init__(self, maps: Maps) -> None:
-        self.find_request: Callable[[StrandKey], Request | None] = lambda _: None
+    def __init__(self, maps: Maps, find_request: Callable[[StrandKey], Request | None]) -> None:
+        self._find_request = find_request
         self._strands = maps.open("strands", StrandKey, Strand)
         self._always_recorded = maps.open("always_recorded", c_uint32, c_uint32)
         self._arguments = maps.open("call_arguments", layout.ArgumentKey, layout.Arguments)
@@ -24,7 +24,7 @@ class Strands:
 
     def get(self, key: StrandKey) -> Strand | None:
         if is_request(key):
-            request = self.find_request(key)
+            request = self._find_request(key)
             return request.strand if request else None
         return self._strands.get(key)
 
