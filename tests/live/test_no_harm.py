@@ -60,9 +60,10 @@ def test_another_process_of_the_same_file_is_not_probed():
 
 
 def test_the_program_inherits_nothing_of_tailsnaps():
+    # The shell blocks every signal while it starts a command, so it reads its status itself.
     script = (
-        "env; ulimit -n; nice; ls /proc/$$/fd; grep -E 'Sig(Blk|Ign)|Seccomp' /proc/$$/status; "
-        "echo message >&2; cat"
+        'while read -r line; do case $line in SigBlk*|SigIgn*|Seccomp*) echo "$line";; esac; '
+        "done </proc/$$/status; env; ulimit -n; nice; ls /proc/$$/fd; echo message >&2; cat"
     )
     given = {"env": {"PATH": os.environ["PATH"], "ODD": "a=b"}, "input": "from stdin"}
     alone = subprocess.run(
@@ -70,6 +71,7 @@ def test_the_program_inherits_nothing_of_tailsnaps():
     )
     options = ("--trigger", "libc:getpwnam", "--slower-than", "1s")
     traced = run("sh", *options, arguments=["-c", script], **given)
+    assert "SigBlk" in alone.stdout
     assert traced.stdout == alone.stdout
     assert "message\n" in traced.stderr
 
