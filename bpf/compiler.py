@@ -7,14 +7,14 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .allocation import CompiledMap
 from .btf import kernel_offsets, other_field_macros, preempt_count_macros
 from .compile_child import NO_BCC
 from .errors import BccMissingError, BpfError
-from .loading import create_map
 
 _HERE = Path(__file__).parent
 _SOURCES = (
@@ -32,17 +32,13 @@ _MAP = re.compile(r"^BPF_(?:TABLE\((?:[^,]+, ){3}|\w+\()(\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
-class CompiledMap:
-    fd: int
-    fd_in_code: int  # the compiler's own descriptor, which the instructions refer to
-    key_size: int
-    value_size: int
-
-
-@dataclass(frozen=True, slots=True)
 class Compiled:
     maps: Mapping[str, CompiledMap]
     code: Mapping[str, bytes]
+    map_names: Mapping[int, str]  # by the compiler's own descriptors, which the code refers to
+
+    def map_fd(self, in_code: int) -> int:
+        return self.maps[self.map_names[in_code]].fd
 
 
 def compile_programs(defines: Mapping[str, int]) -> Compiled:
@@ -70,18 +66,12 @@ def _compile(source: str, defines: Mapping[str, int], made: Mapping[str, Compile
         flags += ["-Wall", "-Wextra", "-Werror"]
     request = json.dumps({"source": source, "flags": flags, "maps": _MAP.findall(source)})
     reply = json.loads(_remembered(request))
-    maps = {}
-    with ExitStack() as stack:
-        for name, each in reply["maps"].items():
-            sizes = each["key_size"], each["value_size"]
-            if name in made:
-                fd = os.dup(made[name].fd)
-            else:
-                fd = create_map(name, each["kind"], *sizes, each["entries"], each["flags"])
-            stack.callback(os.close, fd)
-            maps[name] = CompiledMap(fd, each["fd_in_code"], *sizes)
-        stack.pop_all()
-    return Compiled(maps, {name: bytes.fromhex(code) for name, code in reply["code"].items()})
+    maps, names = {}, {}
+    for name, each in reply["maps"].items():
+        names[each.pop("fd_in_code")] = name
+        maps[name] = made.get(name) or CompiledMap(name, **each)
+    code = {name: bytes.fromhex(text) for name, text in reply["code"].items()}
+    return Compiled(maps, code, names)
 
 
 def _remembered(request: str) -> str:

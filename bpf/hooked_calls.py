@@ -3,12 +3,12 @@
 from ctypes import c_uint32, c_uint64
 
 from .layout import Polling
-from .maps import Map, Maps
+from .maps import Maps
 
 
 class HookedCalls:
     def __init__(self, maps: Maps, cpus: int) -> None:
-        self._counts = Map(maps.fd("hooked_calls"), c_uint32, c_uint64 * cpus)
+        self._counts = maps.open_per_cpu("hooked_calls", c_uint32, c_uint64, cpus)
         self._polls = maps.open("polls_seen", c_uint64, c_uint64)
 
     def count(self, index: int) -> int:

@@ -3,7 +3,7 @@
 import ctypes
 import errno
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from functools import partial
@@ -36,7 +36,7 @@ def create_map(
     return syscall("bpf", _MAP_CREATE, ctypes.addressof(attr), len(attr) - 1)
 
 
-def relocated(code: bytes, fds: Mapping[int, int], constant: int) -> bytes:
+def relocated(code: bytes, map_fd: Callable[[int], int], constant: int) -> bytes:
     """`code` with our descriptors for the compiler's, and `constant` for its placeholder."""
     patched = bytearray(code)
     for index, (opcode, registers, _, low) in enumerate(_INSTRUCTION.iter_unpack(code)):
@@ -46,7 +46,7 @@ def relocated(code: bytes, fds: Mapping[int, int], constant: int) -> bytes:
         at = index * _INSTRUCTION.size + 4
         number = int.from_bytes(code[at : at + 4] + code[at + 8 : at + 12], "little")
         if registers >> 4 == _SOURCE_IS_MAP:
-            struct.pack_into("<I", patched, at, fds[low])
+            struct.pack_into("<I", patched, at, map_fd(low))
         elif number == layout.CONSTANT_PLACEHOLDER:
             struct.pack_into("<I", patched, at, constant & 0xFFFFFFFF)
             struct.pack_into("<I", patched, at + 8, constant >> 32)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from .compiler import CompiledMap
+from .allocation import CompiledMap
 from .errors import BpfError
 from .libbcc import brief, checked
 
@@ -20,10 +20,14 @@ _NO_EXIST = 1
 
 
 class Map(Generic[Key, Value]):
-    def __init__(self, fd: int, key: type[Key], value: type[Value]) -> None:
-        self.fd = fd
+    def __init__(self, compiled: CompiledMap, key: type[Key], value: type[Value]) -> None:
+        self._compiled = compiled
         self._key = key
         self._value = value
+
+    @property
+    def fd(self) -> int:
+        return self._compiled.fd
 
     def get(self, key: Key) -> Value | None:
         value = self._value()
@@ -66,7 +70,13 @@ class Maps:
         found = self._compiled[name]
         if (found.key_size, found.value_size) != (ctypes.sizeof(key), ctypes.sizeof(value)):
             raise BpfError(f"layout.py and layout.h disagree about the map {name}")
-        return Map(found.fd, key, value)
+        return Map(found, key, value)
+
+    def open_per_cpu(
+        self, name: str, key: type[Key], value: type[Value], cpus: int
+    ) -> "Map[Key, ctypes.Array[Value]]":
+        self.open(name, key, value)
+        return Map(self._compiled[name], key, value * cpus)
 
     def open_prefix(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
         """For reading the first member of a value whose rest is the kernel's own affair."""

@@ -92,8 +92,7 @@ class Programs:
             key = (name, kind, constant)
             if key not in self._loaded:
                 build = next(each for each in self._builds if name in each.code)
-                fds = {each.fd_in_code: each.fd for each in build.maps.values()}
-                code = relocated(build.code[name], fds, constant)
+                code = relocated(build.code[name], build.map_fd, constant)
                 linked = kind is ProgramType.UPROBE and has_links()
                 self._loaded[key] = load(name, kind, code, UPROBE_LINK if linked else 0)
             return self._loaded[key]
@@ -110,6 +109,7 @@ class Programs:
 
     def __exit__(self, *_: object) -> None:
         self.events.close()
-        maps = (each.fd for build in self._builds for each in build.maps.values())
-        for fd in (*self._loaded.values(), *maps):
+        for fd in self._loaded.values():
             os.close(fd)
+        for each in self._builds[-1].maps.values():  # which has those of the first
+            each.close()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ctypes import c_uint32, c_uint64
 
 from . import layout
-from .maps import Map, Maps
+from .maps import Maps
 
 _NEVER = layout.LEARNING - 1
 
@@ -19,8 +19,9 @@ class Triggers:
         self._samplers = maps.open("normal_samplers", c_uint32, layout.NormalSampler)
         self._operand_sets = maps.open("operand_sets", c_uint32, layout.Operands)
         self._losses = maps.open("losses", c_uint32, c_uint64)
-        one_cpu = maps.open("trigger_statistics", c_uint32, layout.Statistics)
-        self._statistics = Map(one_cpu.fd, c_uint32, layout.Statistics * cpus)
+        self._statistics = maps.open_per_cpu(
+            "trigger_statistics", c_uint32, layout.Statistics, cpus
+        )
         self._operand_indexes: dict[bytes, int] = {}
         self._taken_statistics: dict[int, list[int]] = {}
         self._taken_losses = dict.fromkeys(layout.Loss, 0)
