@@ -8,12 +8,13 @@ from ..config.settings import CaptureSettings
 from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
 from ..model.snapshot import CallgraphMode, Mode
-from ..perf.event import Attr
+from ..perf.event import Attr, Flag
 from .counters import CountedEvent, counter, set_frequency
 from .events import Attrs, event_support
 from .intel_pt import PtSetup, pt_setup, pt_support
-from .lbr import add_call_stacks, lbr_depth, lbr_support
+from .lbr import add_call_stacks, lbr_depth, lbr_support, runs_beside_pt
 from .node import NodePmus, Support
+from .precise import auxiliaries, require_precision
 
 _FREQUENCIES = {"low": 1000, "normal": 10_000}
 
@@ -50,7 +51,8 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
         setup, warnings = pt_setup(node.pmus["intel_pt"], settings.timer_resolution)
     else:
         warnings = _sampling_warnings(settings, pt, "intel_pt" in node.pmus)
-    callgraph = _callgraph(settings.callgraph_mode, lbr, setup is not None, warnings)
+    shut_out = setup is not None and not runs_beside_pt(node)
+    callgraph = _callgraph(settings.callgraph_mode, lbr, shut_out, warnings)
 
     supported = {"intel_pt": pt.supported, "lbr": lbr.supported}
     counters = []
@@ -61,6 +63,8 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
             counters.append(candidate)
 
     tick = counter(EventSpec("cycles"), node)
+    for attr, _ in tick.attrs:
+        attr.flags |= Flag.PINNED  # so that it never takes turns with the extra counters
     if not event_support(tick.attrs, node).supported:
         tick = counter(EventSpec("cpu-clock"), node)
     limit = node.max_sample_rate()
@@ -93,7 +97,7 @@ def _sampling_warnings(settings: CaptureSettings, pt: Support, has_pmu: bool) ->
 
 
 def _callgraph(
-    asked: CallgraphMode | None, lbr: Support, beside_pt: bool, warnings: list[str]
+    asked: CallgraphMode | None, lbr: Support, shut_out: bool, warnings: list[str]
 ) -> CallgraphMode:
     if asked and not asked.uses_lbr:
         return asked
@@ -103,16 +107,18 @@ def _callgraph(
             "Use --callgraph-mode dwarf, or fp for programs built with frame pointers.",
             reason="no_lbr",
         )
-    # On most CPUs the kernel refuses LBR while a PT event exists, and the reverse.
-    if asked and beside_pt:
-        warnings.append("LBR cannot run beside Intel PT: using dwarf. Add --sampling to use LBR")
-    if beside_pt or not lbr.supported:
+    if asked and shut_out:
+        warnings.append(
+            "this CPU cannot run LBR beside Intel PT: using dwarf. Add --sampling to use LBR"
+        )
+    if shut_out or not lbr.supported:
         return CallgraphMode.DWARF
     return asked or CallgraphMode.LBR
 
 
 def _working_counter(spec: EventSpec, node: NodePmus, warnings: list[str]) -> CountedEvent:
     attrs = counter(spec, node).attrs
+    require_precision(attrs, node)
     working = tuple(each for each in attrs if event_support((each,), node).supported)
     reason = event_support(attrs, node).reason
     if not working:
@@ -121,16 +127,15 @@ def _working_counter(spec: EventSpec, node: NodePmus, warnings: list[str]) -> Co
         warnings.append(f"{spec.name} is counted on only some kinds of core: {reason}")
     if working and (spec.frequency or 0) > node.max_sample_rate():
         warnings.append(f"sampling {spec.name} at the kernel's limit, {node.max_sample_rate()} Hz")
-    return CountedEvent(spec.name, working)
+    return CountedEvent(spec.name, working + auxiliaries(working, node))
 
 
 def _frequency(
     resolution: TimerResolution, beside_pt: bool, limit: int, warnings: list[str]
 ) -> int | None:
-    if beside_pt:
-        # Each tick interrupts the trace, and is needed only for what PT's history has lost.
-        asked = resolution.frequency or _FREQUENCIES["low"]
-    elif resolution.level == "high":
+    if beside_pt and not resolution.frequency:
+        return None  # the level is for PT's packets
+    if resolution.level == "high":
         asked = limit
     elif not (asked := resolution.frequency or _FREQUENCIES.get(resolution.level, 0)):
         return None

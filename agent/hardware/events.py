@@ -18,11 +18,20 @@ _PRIVILEGE = {"u": Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV, "k": Flag.EXCLUDE_USER
 
 def resolve(name: str, node: NodePmus) -> Attrs:
     """Empty when the event's PMU is absent. Raises InputError when nothing has that name."""
-    modified = re.fullmatch(r"(.+?)(?::|(?<=/))([uk])", name)
-    attrs = _resolve(modified[1] if modified else name, node)
+    modified = re.fullmatch(r"(.+?)(?::|(?<=/))(?=.)([uk]?)(p{0,3})", name)
+    bare, privilege, precision = modified.groups() if modified else (name, "", "")
+    attrs = _resolve(bare, node)
     for attr, _ in attrs:
-        attr.flags |= _PRIVILEGE[modified[2]] if modified else 0
+        attr.flags |= _PRIVILEGE.get(privilege, 0)
+        if precision:
+            make_precise(attr, len(precision))
     return attrs
+
+
+def make_precise(attr: Attr, level: int) -> None:
+    attr.flags |= Flag.PRECISE_IP // 3 * level
+    # Or the driver gathers samples in batches, and runs our program for only the last of each.
+    attr.wakeup_events = 1
 
 
 def event_support(attrs: Attrs, node: NodePmus) -> Support:

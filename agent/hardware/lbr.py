@@ -25,6 +25,8 @@ _TOO_OLD = {
     *("core2", "nehalem", "westmere", "sandybridge", "ivybridge"),
     *("bonnell", "silvermont", "knights-landing"),
 }
+# Where the driver lacks lbr_pt_coexist, LBR and Intel PT shut each other out.
+_WITHOUT_PT = ("haswell", "broadwell", "skylake", "generic_arch")
 _AMD_DEPTH = 16
 
 
@@ -35,6 +37,14 @@ def add_call_stacks(attr: Attr) -> None:
 
 def lbr_depth(node: NodePmus) -> int:
     return min((pmu.number("caps/branches") for pmu in node.cores), default=0)
+
+
+def runs_beside_pt(node: NodePmus) -> bool:
+    """As on Ice Lake, Goldmont and all that came after them."""
+    if [pmu.name for pmu in node.cores] != ["cpu"]:
+        return bool(node.cores)  # every hybrid CPU
+    name = node.cores[0].read("caps/pmu_name")
+    return bool(name) and not name.startswith(_WITHOUT_PT)
 
 
 def lbr_support(node: NodePmus) -> Support:

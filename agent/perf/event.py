@@ -49,6 +49,7 @@ class SampleType(IntFlag):
 class Flag(IntFlag):
     DISABLED = 1 << 0
     INHERIT = 1 << 1
+    PINNED = 1 << 2
     EXCLUDE_USER = 1 << 4
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HV = 1 << 6
@@ -58,6 +59,7 @@ class Flag(IntFlag):
     FREQ = 1 << 10
     TASK = 1 << 13
     WATERMARK = 1 << 14
+    PRECISE_IP = 3 << 15  # a number from 0 to 3
     SAMPLE_ID_ALL = 1 << 18
     EXCLUDE_GUEST = 1 << 20
     MMAP2 = 1 << 23

@@ -47,6 +47,7 @@ INTEL = {
 WITHOUT_CYCLES = INTEL | dict.fromkeys(
     ("psb_cyc", "mtc", "mtc_periods", "cycle_thresholds", "psb_periods"), "0"
 )
+SAPPHIRE_RAPIDS = INTEL | {"pmu_name": "sapphire_rapids", "aux": "1"}
 HYBRID = INTEL | {"cpu": "AlderLake"}
 AMD = {"cpu": "AMD", "pt": "0", "amd_lbrv2_depth": "16"}
 
@@ -68,6 +69,8 @@ def make_tree(root, row):
             **{f"caps/{name}": value for name, value in row.items() if name not in _NOT_PT_CAPS},
         }
         core = _CORE_FILES | {"caps/branches": 32}
+        core |= {"caps/pmu_name": row["pmu_name"]} if "pmu_name" in row else {}
+        core |= {"events/mem-loads-aux": "event=0x03,umask=0x82"} if "aux" in row else {}
     else:
         core = _CORE_FILES | {"format/event": "config:0-7,32-35"}
         if row["amd_lbrv2_depth"] != "-":

@@ -14,6 +14,7 @@ from support.sysfs_trees import (
     HYBRID,
     INTEL,
     PT_TYPE,
+    SAPPHIRE_RAPIDS,
     WITHOUT_CYCLES,
     generations,
     make_tree,
@@ -138,11 +139,57 @@ def test_pt_held_by_another_tracer_falls_back_with_one_warning(choice_on):
     assert "another tracer" in warning
 
 
-def test_lbr_never_runs_beside_pt(choice_on):
-    assert choice_on(INTEL).callgraph == "dwarf"
-    asked = choice_on(INTEL, callgraph_mode=CallgraphMode.LBR)
+@pytest.mark.parametrize("name", ["", "broadwell", "skylake", "generic_arch_v5+"])
+def test_lbr_gives_way_to_pt_where_the_kernel_allows_only_one(choice_on, name):
+    row = INTEL | {"pmu_name": name}
+    assert choice_on(row).callgraph == "dwarf"
+    asked = choice_on(row, callgraph_mode=CallgraphMode.LBR)
     assert (asked.mode, asked.callgraph) == ("intel_pt", "dwarf")
     assert "--sampling" in asked.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["goldmont", "Tremont", "icelake", "granite_rapids", None])
+def test_lbr_runs_beside_pt_where_the_kernel_allows_both(choice_on, name):
+    row = INTEL | {"pmu_name": name} if name else HYBRID
+    for asked in (None, CallgraphMode.LBR):
+        choice = choice_on(row, callgraph_mode=asked)
+        assert (choice.mode, choice.callgraph, choice.warnings) == ("intel_pt", "lbr", ())
+
+
+def test_pt_leaves_the_ticks_to_the_tracer_unless_a_frequency_is_given(choice_on):
+    def frequency(*resolution):
+        return choice_on(INTEL, timer_resolution=TimerResolution(*resolution)).tick_frequency
+
+    assert [frequency(level) for level in ("auto", "low", "normal", "high")] == [None] * 4
+    assert frequency("custom", 500) == 500
+
+
+def test_the_ticks_keep_their_register_and_extra_counters_take_turns(choice_on):
+    choice = choice_on(INTEL, "cycles,cache-misses")
+    assert all(attr.flags & Flag.PINNED for attr, _ in choice.tick_attrs(1000))
+    assert not any(attr.flags & Flag.PINNED for each in choice.counters for attr, _ in each.attrs)
+
+
+@pytest.mark.parametrize(
+    ("name", "level"),
+    [
+        *((name, 1) for name in ("cpu/mem-loads/", "mem-loads:u", "cpu/mem-loads,ldlat=30/")),
+        *(("cpu/event=0xcd,umask=1,ldlat=64/period=100", 1), ("mem-loads:pp", 2)),
+        *(("branch-misses:uppp", 3), ("branch-misses", 0), ("cpu/event=0xcd,umask=4/", 0)),
+    ],
+)
+def test_an_event_that_needs_pebs_is_precise_and_never_batched(choice_on, name, level):
+    ((attr, _),) = choice_on(INTEL, name).counters[0].attrs
+    assert (attr.flags >> 15 & 3, attr.wakeup_events) == (level, bool(level))
+
+
+def test_mem_loads_gets_its_auxiliary_event_where_the_cpu_has_one(choice_on):
+    loads, misses = choice_on(SAPPHIRE_RAPIDS, "cpu/mem-loads/,cache-misses").counters
+    assert [(attr.config, attr.flags & Flag.PINNED) for attr, _ in loads.attrs] == [
+        (0x01CD, 0),
+        (0x8203, Flag.PINNED),
+    ]
+    assert len(misses.attrs) == 1
 
 
 @pytest.mark.parametrize(
