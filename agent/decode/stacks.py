@@ -9,11 +9,11 @@ from itertools import chain
 from typing import Protocol
 
 from ..model.call_events import Frame
-from ..model.snapshot import Call, CallgraphMode, Snapshot, Stack, WakerSample
+from ..model.snapshot import Call, Snapshot, Stack, WakerSample
 from .address_space import AddressSpace, Unwound
 from .function_names import names_function
 from .interpreted import depth_below, is_interpreted, without_start_up
-from .lbr import LbrStitcher, unstitched
+from .lbr import LbrWalker
 from .paths import FrameIndex, Path
 from .shared_frame import SharedFrame, StackFrame, shared_frame, stack_frames
 from .states import DECODE_ERROR_FRAME, UNTRACED_FRAME
@@ -80,9 +80,7 @@ class StackReader:
         self._error = self.index.path([DECODE_ERROR_FRAME])
         self._paths: dict[Path, Path] = {}
         self._is_trigger: dict[int, bool] = {}
-        self._stitchers: dict[int, LbrStitcher] = defaultdict(
-            lambda: LbrStitcher(snapshot.lbr_depth)
-        )
+        self._walk = LbrWalker(snapshot, symbols).walk
         # What an address means holds only until the process next maps something.
         self._remaps: dict[int, list[int]] = defaultdict(list)
         for region in sorted(snapshot.regions, key=lambda region: region.time):
@@ -163,15 +161,6 @@ class StackReader:
         """The trigger's own function, if a stack has shown it."""
         seen = (number for number, is_trigger in self._is_trigger.items() if is_trigger)
         return next((self.index.frames[number] for number in seen), None)
-
-    def _walk(self, pid: int, tid: int, stack: Stack, time: int) -> Unwound:
-        if not stack.branches or stack.memory:
-            return self._symbols.walk(pid, stack, time)
-        if self._snapshot.callgraph is CallgraphMode.LBR:
-            lbr = self._stitchers[tid].stitch(stack)
-        else:
-            lbr = unstitched(stack, self._snapshot.lbr_depth)
-        return Unwound((stack.ip, *(source for source, _ in lbr.calls)), (), lbr.complete)
 
     def _functions(self, pid: int, addresses: Sequence[int], time: int) -> list[Path]:
         """For each address, its real function and then those inlined there."""
