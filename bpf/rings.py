@@ -1,6 +1,7 @@
 """What the programs write to: perf rings for records, and one BPF ring buffer for events."""
 
 from ctypes import c_uint32, c_uint64
+from enum import Enum
 
 from .layout import Arguments, Ending, EventKind, NearingEvent, TailCallEvent
 from .maps import Maps, RingBuffer
@@ -9,19 +10,21 @@ from .records import StrandId, strand_id
 KernelEvent = NearingEvent | TailCallEvent | Ending
 
 
+class RingKind(Enum):
+    """Each CPU has all three, so that fast calls cannot overwrite the records of the others."""
+
+    RECENT = "recent_ring"
+    FOLLOWED = "followed_ring"
+    HOLDERS = "holder_ring"
+
+
 class RecordRings:
-    """Each CPU has two, so that fast calls cannot overwrite the records of followed ones."""
-
     def __init__(self, maps: Maps) -> None:
-        self._recent = maps.open("recent_ring", c_uint32, c_uint32)
-        self._followed = maps.open("followed_ring", c_uint32, c_uint32)
-        self._holders = maps.open("holder_ring", c_uint32, c_uint32)
+        self._outputs = {kind: maps.open(kind.value, c_uint32, c_uint32) for kind in RingKind}
 
-    def connect_holders(self, cpu: int, perf_event: int) -> None:
-        self._holders[c_uint32(cpu)] = c_uint32(perf_event)
-
-    def connect(self, cpu: int, perf_event: int, *, followed: bool) -> None:
-        (self._followed if followed else self._recent)[c_uint32(cpu)] = c_uint32(perf_event)
+    def connect(self, kind: RingKind, cpu: int, perf_event: int) -> None:
+        """It takes the place of the one before, and no record falls between them."""
+        self._outputs[kind][c_uint32(cpu)] = c_uint32(perf_event)
 
 
 class EventRing:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from ...bpf.programs import Programs
 from ...bpf.records import StrandId
+from ...bpf.rings import RingKind
 from ...exporters.text import printable
 from ..model.snapshot import Thread
+from ..sandbox.memory_limit import snapshot_memory
 from ..targets import procfs
 from .record_set import RecordSet
 from .recorder import ALL_CPUS, Recorder
 
 FULL_EXECUTION_BYTES = 512 << 20
 _HISTORY_BYTES = 32 << 20
-_COPY_SECONDS = 0.05
+_COPY_RATE = 80 << 20  # a ring is read as often as this many bytes a second would fill it
 _MAX_NAMES = 65536
 
 
@@ -29,7 +31,9 @@ class FlightRecorder:
     def __init__(self, programs: Programs, recorder: Recorder, full_execution: bool) -> None:
         self._programs = programs
         self._recorder = recorder
+        self._rings = recorder.rings[RingKind.RECENT]
         self._full_execution = full_execution
+        self._memory = snapshot_memory()
         self._processes: dict[int, _Recorded] = {}
         self._copied_to = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -49,6 +53,7 @@ class FlightRecorder:
                 self.name(pid, tid, procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
             if whole and not self._timer:
                 self._keep_copying()
+        self._rings.is_needed = bool(self._processes)
 
     def name(self, pid: int, tid: int, name: str | bytes) -> None:
         if (recorded := self._processes.get(pid)) and len(recorded.names) < _MAX_NAMES:
@@ -64,12 +69,14 @@ class FlightRecorder:
     def _keep_copying(self) -> None:
         self._copy()
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_COPY_SECONDS, self._keep_copying)
+        self._timer = loop.call_later(self._rings.sizes.large / _COPY_RATE, self._keep_copying)
 
     def _copy(self) -> None:
         since, self._copied_to = self._copied_to, time.monotonic_ns() - 10_000_000
         for pid, recorded in self._processes.items():
             if recorded.whole:
+                share = self._memory // len(self._processes)
+                recorded.whole.limit = min(FULL_EXECUTION_BYTES, share)
                 recorded.whole.add(self._collect(pid, None, ALL_CPUS, since))
 
     def _collect(self, pid: int, strand: StrandId | None, cpus: int, since: int) -> list[bytes]:

@@ -10,13 +10,15 @@ from ...bpf import layout
 from ...bpf.layout import CallFlag
 from ...bpf.programs import Programs
 from ...bpf.records import header_of, strand_id
+from ...bpf.rings import RingKind
 from ...bpf.socket_layout import is_request
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ..perf.event import PerfEvent
+from ..perf.rings import OverwritingRing
 from .attached import AttachedTrigger
 from .record_set import RecordSet
-from .recorder import Recorder
+from .recorder import Recorder, writers
 from .requests import Requests
 from .tracking.events import CallId
 
@@ -43,6 +45,7 @@ class FollowedCall:
     records: RecordSet = field(default_factory=lambda: RecordSet(CALL_BYTES))
     ticks: list[PerfEvent] = field(default_factory=list)
     breakpoint: PerfEvent | None = None
+    was_rescued: bool = False  # since it was last looked at
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
 
     @classmethod
@@ -78,12 +81,14 @@ class Following:
         self._on_vanished = on_vanished
         self._calls: dict[CallId, FollowedCall] = {}
         self._loop = asyncio.get_running_loop()
+        recorder.rings[RingKind.FOLLOWED].on_filling = self._rescue
 
     def get(self, call: CallId) -> FollowedCall | None:
         return self._calls.get(call)
 
     def follow(self, followed: FollowedCall, strand: layout.Strand) -> None:
         self._calls[followed.id] = followed
+        self._keep_rings()
         self._arm(followed, strand)
         later = self._loop.call_later
         if self._recorder.has_fast_ticks and strand.tid:
@@ -94,6 +99,21 @@ class Following:
         if after := followed.attached.trigger.still_running_after:
             delay = (followed.id.start + after - time.monotonic_ns()) / 1e9
             followed.timers["hang"] = later(delay, self._hang, followed)
+
+    def _keep_rings(self) -> None:
+        for kind in (RingKind.FOLLOWED, RingKind.HOLDERS):
+            self._recorder.rings[kind].is_needed = bool(self._calls)
+
+    def _rescue(self, ring: OverwritingRing, added: int) -> None:
+        """A ring that fills fast cannot wait until its calls are next looked at."""
+        found = writers(ring, added) if self._calls else set()
+        pids = {pid for pid, _ in found} if len(self._calls) <= _MANY_CALLS else ()
+        for call, followed in self._calls.items():
+            # A request's records are those of whichever threads work for it.
+            may_own = call.pid in pids and is_request(followed.key)
+            if (may_own or (call.pid, call.task) in found) and (strand := self._strand(followed)):
+                self._copy_records(followed, strand.cpus, strand.totals.records)
+                followed.was_rescued = True
 
     def _arm(self, followed: FollowedCall, strand: layout.Strand) -> None:
         if not followed.breakpoint:
@@ -124,7 +144,8 @@ class Following:
             # Its ending is on the way, unless the kernel had no room for it.
             followed.timers["look"] = self._loop.call_later(1, self._on_vanished, followed.id)
             return
-        idle = strand.totals.records == followed.next_record
+        idle = strand.totals.records == followed.next_record and not followed.was_rescued
+        followed.was_rescued = False
         interval = min(2 * interval, _SLOWEST_COPY) if idle else _FIRST_COPY
         followed.records.limit = min(CALL_BYTES, ALL_CALLS_BYTES // len(self._calls))
         self._copy_records(followed, strand.cpus, strand.totals.records)
@@ -173,6 +194,7 @@ class Following:
 
     def release(self, call: CallId) -> None:
         followed = self._calls.pop(call)
+        self._keep_rings()
         followed.stop_ticks()
         if followed.breakpoint:
             followed.breakpoint.close()

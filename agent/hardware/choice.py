@@ -8,8 +8,9 @@ from ..config.settings import CaptureSettings
 from ..config.timer_resolution import TimerResolution
 from ..errors import InputError
 from ..model.snapshot import CallgraphMode, Mode
-from ..perf.event import Attr, Flag
-from .counters import CountedEvent, counter, set_frequency
+from ..perf.event import Attr, EventType, Flag
+from ..perf.rates import cycles_a_second
+from .counters import CountedEvent, counter
 from .events import Attrs, event_support
 from .intel_pt import PtSetup, pt_setup, pt_support
 from .lbr import add_call_stacks, lbr_depth, lbr_support, runs_beside_pt
@@ -17,6 +18,9 @@ from .node import NodePmus, Support
 from .precise import auxiliaries, require_precision
 
 _FREQUENCIES = {"low": 1000, "normal": 10_000}
+# A second. A PMU's ticks are NMIs, and slow ones make the kernel lower the whole node's
+# perf_event_max_sample_rate. The clock's ticks are not, but they cannot bring the LBR.
+_MOST_NMIS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +40,13 @@ class Choice:
     def tick_attrs(self, frequency: int) -> Attrs:
         attrs = tuple((Attr.from_buffer_copy(attr), cpus) for attr, cpus in self.tick.attrs)
         for attr, _ in attrs:
-            set_frequency(attr, frequency, self.max_frequency)
+            # A period, because one event with a frequency makes every `nohz_full` CPU tick.
+            if attr.type == EventType.SOFTWARE:
+                attr.sample_period = 10**9 // frequency
+                # Or an idle CPU would throttle it, and the next call would begin without ticks.
+                attr.flags |= Flag.EXCLUDE_IDLE
+            else:
+                attr.sample_period = cycles_a_second() // frequency
             if self.callgraph.uses_lbr:
                 add_call_stacks(attr)
         return attrs
@@ -65,9 +75,13 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
     tick = counter(EventSpec("cycles"), node)
     for attr, _ in tick.attrs:
         attr.flags |= Flag.PINNED  # so that it never takes turns with the extra counters
-    if not event_support(tick.attrs, node).supported:
-        tick = counter(EventSpec("cpu-clock"), node)
     limit = node.max_sample_rate()
+    frequency = _frequency(settings.timer_resolution, setup is not None, limit, warnings)
+    if settings.timer_resolution.level == "high" and callgraph.uses_lbr and frequency:
+        frequency = min(frequency, _MOST_NMIS)
+    wants_clock = (frequency or 0) > _MOST_NMIS and not callgraph.uses_lbr
+    if wants_clock or not event_support(tick.attrs, node).supported:
+        tick = counter(EventSpec("cpu-clock"), node)
     return Choice(
         mode=Mode.INTEL_PT if setup else Mode.SAMPLING,
         callgraph=callgraph,
@@ -75,7 +89,7 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
         supported=supported,
         counters=tuple(counters),
         tick=tick,
-        tick_frequency=_frequency(settings.timer_resolution, setup is not None, limit, warnings),
+        tick_frequency=frequency,
         max_frequency=limit,
         pt=setup,
         pt_fallback="intel_pt" in node.pmus and not setup and not settings.sampling,

@@ -8,9 +8,19 @@ from ..perf.event_names import generic_name
 from .events import Attrs, resolve
 from .node import NodePmus
 
-# A hardware event's rate spans six orders of magnitude between programs, so no period is safe
-# for all. The kernel adjusts the period to hold this rate.
-DEFAULT_FREQUENCY = 1000
+# A frequency would restart the scheduler's tick on every `nohz_full` CPU, so each event has a
+# period. These keep a busy core to a few thousand samples a second, and are prime so as not to
+# fall in step with a loop. By how the generic name ends, the first that fits.
+_HARDWARE_PERIODS = {
+    "branch-misses": 20_011,
+    "L1-dcache-load-misses": 100_003,
+    "misses": 10_007,
+    "cache-references": 100_003,
+    "LLC-loads": 100_003,
+    "LLC-stores": 100_003,
+    "": 2_000_003,
+}
+_OTHER_PERIOD = 200_003
 # Each of these costs the program far more than its sample does. The rest are rare: period 1.
 _SOFTWARE_PERIODS = {
     "cpu-clock": 1_000_000,
@@ -31,16 +41,18 @@ def counter(spec: EventSpec, node: NodePmus) -> CountedEvent:
     attrs = resolve(spec.name, node)
     for attr, _ in attrs:
         # No PERF_SAMPLE_PERIOD: with it, a software event overflows each time, whatever its period.
-        if spec.period:
-            attr.sample_period = spec.period
-        elif attr.type == EventType.SOFTWARE and not spec.frequency:
-            name = generic_name(attr.type, attr.config) or ""
-            attr.sample_period = _SOFTWARE_PERIODS.get(name, 1)
+        if spec.frequency and not spec.period:
+            attr.flags |= Flag.FREQ
+            attr.sample_period = min(spec.frequency, node.max_sample_rate())
         else:
-            set_frequency(attr, spec.frequency or DEFAULT_FREQUENCY, node.max_sample_rate())
+            attr.sample_period = spec.period or _default_period(attr)
     return CountedEvent(spec.name, attrs)
 
 
-def set_frequency(attr: Attr, frequency: int, limit: int) -> None:
-    attr.flags |= Flag.FREQ
-    attr.sample_period = min(frequency, limit)
+def _default_period(attr: Attr) -> int:
+    name = generic_name(attr.type, attr.config)
+    if attr.type == EventType.SOFTWARE:
+        return _SOFTWARE_PERIODS.get(name or "", 1)
+    if not name:
+        return _OTHER_PERIOD
+    return next(period for end, period in _HARDWARE_PERIODS.items() if name.endswith(end))

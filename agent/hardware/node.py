@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..perf.event import Attr, EventType, Flag, PerfEvent, Software, online_cpus, parse_cpu_list
+from ..perf.rates import max_sample_rate
 
 CORE_PMUS = ("cpu", "cpu_core", "cpu_atom", "cpu_lowpower")
 _CONFIGS = ("config", "config1", "config2")
@@ -92,10 +93,7 @@ class NodePmus:
         return self.open_error(clock) in (errno.EACCES, errno.EPERM)
 
     def max_sample_rate(self) -> int:
-        try:
-            return int(Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text())
-        except OSError:
-            return 100_000  # the kernel's default
+        return max_sample_rate()
 
 
 def refusal(code: int) -> str:

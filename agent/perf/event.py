@@ -132,6 +132,18 @@ class PerfEvent:
         self.close()
 
 
+def open_with_program(attr: Attr, program: int, *, pid: int = -1, cpu: int = -1) -> PerfEvent:
+    attr.flags |= Flag.DISABLED
+    event = PerfEvent(attr, pid=pid, cpu=cpu)
+    try:
+        event.set_program(program)
+        event.enable()
+    except OSError:
+        event.close()
+        raise
+    return event
+
+
 def parse_cpu_list(text: str) -> list[int]:
     """The CPUs in a sysfs list such as "0-3,8"."""
     ranges = (part.partition("-") for part in text.strip().split(",") if part)

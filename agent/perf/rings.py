@@ -52,14 +52,20 @@ class OverwritingRing(_Ring):
     def of(cls, fd: int, size: int) -> Self:
         return cls(_mapped(fd, size, mmap.PROT_READ))
 
-    def newest(self, peek: int, wanted: Callable[[bytes], bool | None]) -> list[bytes]:
+    def written(self) -> int:
+        """In bytes, since it was opened."""
+        return -self._head() % 2**64
+
+    def newest(
+        self, peek: int, wanted: Callable[[bytes], bool | None], within: int = 2**64
+    ) -> list[bytes]:
         """Records, newest first, chosen by their first `peek` bytes. None ends the search.
 
-        The writer is not paused, as that would drop its records. Instead, whatever it may have
-        reached by the end of the search is left out.
+        Only the latest `within` bytes are searched. The writer is not paused, as that would drop
+        its records. Instead, whatever it may have reached by the end of the search is left out.
         """
         head, distance = self._head(), 0
-        written = min(-head % 2**64, self.size)
+        written = min(-head % 2**64, self.size, within)
         found = []
         while distance + peek <= written:
             start = self._read(head + distance, peek)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..model.snapshot import Region
-from .event import Attr, EventType, Flag, PerfEvent, SampleType, Software, online_cpus
+from .cpus import Incarnations, PerCpu, incarnations
+from .event import Attr, EventType, Flag, PerfEvent, SampleType, Software
 from .rings import QueueRing
 
 _RING_BYTES = 256 << 10
@@ -59,7 +60,7 @@ class Sideband:
     """`fd` becomes readable when there are changes."""
 
     def __init__(self) -> None:
-        attr = Attr(
+        self._attr = Attr(
             type=EventType.SOFTWARE,
             config=Software.DUMMY,
             sample_type=SampleType.TIME,
@@ -68,24 +69,41 @@ class Sideband:
             clockid=time.CLOCK_MONOTONIC,
             wakeup_events=1,
         )  # fmt: skip
-        self._rings = []
+        self._rings: dict[int, QueueRing] = {}
+        self._left: list[bytes] = []  # in the rings of CPUs that went offline
+        self._lost: list[Change] = []
+        self._per_cpu = PerCpu(self._open_on)
         with ExitStack() as stack:
-            poller = stack.enter_context(select.epoll())
-            for cpu in online_cpus():
-                event = stack.enter_context(PerfEvent(attr, cpu=cpu))
-                self._rings.append(stack.enter_context(QueueRing.of(event.fd, _RING_BYTES)))
-                poller.register(event.fd, select.EPOLLIN)
+            self._poller = stack.enter_context(select.epoll())
+            stack.callback(self._per_cpu.close)
+            self._per_cpu.follow(incarnations())
             self._resources = stack.pop_all()
         self.was_busy = False  # whether the last read found anything
-        self.fd = poller.fileno()
-        self.ring_bytes = len(self._rings) * _RING_BYTES
+        self.fd = self._poller.fileno()
+
+    @property
+    def ring_bytes(self) -> int:
+        return len(self._rings) * _RING_BYTES
+
+    def _open_on(self, cpu: int, stack: ExitStack) -> None:
+        event = stack.enter_context(PerfEvent(self._attr, cpu=cpu))
+        self._rings[cpu] = stack.enter_context(QueueRing.of(event.fd, _RING_BYTES))
+        stack.callback(lambda: self._left.extend(self._rings.pop(cpu).drain()))
+        self._poller.register(event.fd, select.EPOLLIN)
+
+    def follow(self, cpus: Incarnations) -> bool:
+        """Returns whether to read at once. What a CPU did before it was noticed counts as lost."""
+        if opened := self._per_cpu.follow(cpus):
+            self._lost.append(Lost(time.monotonic_ns(), len(opened)))
+        return bool(self._lost or self._left)
 
     def read(self, watched: Container[int]) -> list[Change]:
         """In order of time. Of other processes than `watched`, only starts and names are told.
 
         Processes outside our PID namespace have pid 0.
         """
-        records = [record for ring in self._rings for record in ring.drain()]
+        records = self._left + [each for ring in self._rings.values() for each in ring.drain()]
+        lost, self._lost, self._left = self._lost, [], []
         self.was_busy = bool(records)
         records = [
             record
@@ -93,7 +111,7 @@ class Sideband:
             if record[0] not in (_MMAP2, _EXIT) or _PID.unpack_from(record)[0] in watched
         ]
         changes = (change for record in records if (change := _parse(record)))
-        return sorted(changes, key=lambda change: change.time)
+        return sorted((*changes, *lost), key=lambda change: change.time)
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""How much memory a worker may take.
+"""How much memory a worker, and snapshots of whole processes, may take.
 
 On cgroup v2 the kubelet has the kernel kill a whole container when it is out of memory. So a
 worker must meet a limit of its own before the group meets the group's.
@@ -12,12 +12,22 @@ from pathlib import Path
 _MOST = 2 << 30
 _LEAST = 96 << 20  # with less, a worker could hardly start
 _SHARES = 3  # the main process and two workers
+_SNAPSHOT_SHARES = 24
+_UNLIMITED = 1 << 62
 
 OUT_OF_MEMORY_STATUS = 12  # a worker's exit status
 
 
 def worker_memory(proc: Path = Path("/proc/self")) -> int:
     return max(_LEAST, min([_MOST, *(limit // _SHARES for limit in _cgroup_limits(proc))]))
+
+
+def snapshot_memory(proc: Path = Path("/proc/self")) -> int:
+    """For whole processes' records: this much while they run, and as much again in the queue.
+
+    Both lie in the main process's third, beside its maps and the copy that goes to the decoder.
+    """
+    return min([_UNLIMITED, *(limit // _SNAPSHOT_SHARES for limit in _cgroup_limits(proc))])
 
 
 def _cgroup_limits(proc: Path) -> Iterator[int]:

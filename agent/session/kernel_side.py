@@ -1,7 +1,9 @@
 """Opens what tracing holds in the kernel: BPF programs, perf events and their rings."""
 
+import asyncio
 import errno
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,6 +19,7 @@ from ..config.settings import CaptureSettings
 from ..errors import TailsnapError
 from ..hardware.choice import Choice
 from ..model.snapshot import CallgraphMode
+from ..perf.cpus import incarnations
 from ..perf.sideband import Sideband
 from ..triggers.arguments import OperandTable
 from ..triggers.costs import Costs, measure_costs
@@ -32,6 +35,9 @@ from .priority import raise_descriptor_limit
 if TYPE_CHECKING:
     from ..capture.pt_recorder import PtRecorder
 
+log = logging.getLogger(__name__)
+
+_REVIEW_SECONDS = 1
 _PROBE = "See what this node lacks: tailsnap probe"
 
 
@@ -47,6 +53,25 @@ class KernelSide:
 
     def ring_bytes(self) -> int:
         return self.recorder.ring_bytes + self.sideband.ring_bytes + self.hardware.ring_bytes
+
+    async def keep_up(self, read_sideband: Callable[[], object]) -> None:
+        """With the node's CPUs and limits, until cancelled."""
+        known, failure = incarnations(), ""
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            try:
+                cpus = incarnations()
+                if self.sideband.follow(cpus):
+                    read_sideband()
+                self.recorder.review(cpus)
+            except (OSError, BpfError, TailsnapError) as error:
+                if str(error) != failure:
+                    failure = str(error)
+                    log.warning("some CPUs are not recorded, and will be tried again: %s", error)
+                continue
+            for cpu in sorted({cpu for cpu, _ in cpus.items() ^ known.items()}):
+                log.info("CPU %d %s", cpu, "came online" if cpu in cpus else "went offline")
+            known, failure = cpus, ""
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from ..capture.tracking.tracker import CallTracker
 from ..config.settings import DEFAULT_MAX_SPANS, CaptureSettings, Trigger
 from ..errors import TailsnapError
 from ..hardware.choice import Choice, choose
+from ..sandbox.memory_limit import snapshot_memory
 from ..sandbox.worker import Worker
 from ..triggers.capture_view import find_trigger
 from ..triggers.coroutines import AbandonedCoroutines
@@ -55,7 +56,7 @@ class Tracer:
         keeps_latencies: bool = False,  # of every trigger, for `learning.describe`
     ) -> None:
         self.events = ProcessEvents()
-        self._ledger = Ledger(CallTracker(count), metrics)
+        self._ledger = Ledger(CallTracker(count, whole_bytes=snapshot_memory()), metrics)
         self._settings = capture
         self._outputs = outputs
         self._metrics = metrics
@@ -129,6 +130,7 @@ class Tracer:
         stack.enter_context(events.subscription(lifetimes.on_event))
         stack.enter_context(monitor)
         self._chores.append(asyncio.create_task(self.review.run()))
+        self._chores.append(asyncio.create_task(kernel.keep_up(monitor.read)))
         self._chores.append(asyncio.create_task(learning.run()))
         stack.callback(self.reports.normal_calls.close)
         if kernel.pt:

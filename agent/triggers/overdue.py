@@ -6,9 +6,8 @@ from ...bpf.layout import SiteFlag, site_constant
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
 from ..arch.abi import BREAKPOINT_LENGTH
-from ..capture.recorder import open_with_program
 from ..config.settings import ExitProbe
-from ..perf.event import Attr, EventType, Flag, PerfEvent
+from ..perf.event import Attr, EventType, Flag, PerfEvent, open_with_program
 from .attachment import Attachment
 from .table import MS, SHORTEST_OVERDUE
 

@@ -31,7 +31,7 @@ class RecordingControl:
     def prepare(self, watch: Watch) -> None:
         """Before its probes go live."""
         self._history.record(watch.pid, watch.needs_history)
-        self._recorder.tick(True)
+        self._recorder.tick(self._watches)
 
     def remove(self, watch: Watch) -> None:
         self._history.record(watch.pid, False)
@@ -39,7 +39,7 @@ class RecordingControl:
 
     def settle(self) -> None:
         """After any change of watches or their probes."""
-        self._recorder.tick(bool(self._watches))
+        self._recorder.tick(self._watches)
         self.time_deadlines()
         count_processes(self._services, self._watches)
 

@@ -11,9 +11,8 @@ from ...bpf.loading import ProgramType
 from ...bpf.socket_layout import UntimedReason
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
-from ..capture.recorder import open_with_program
 from ..errors import InputError, TailsnapError
-from ..perf.event import Attr, EventType, PerfEvent, Software, online_cpus
+from ..perf.node_timer import NodeTimer
 from .probes import ProbeThread
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ class Servers:
         self._served: dict[int, dict[int, str]] = defaultdict(dict)  # each trigger's name by index
         self._gone: set[int] = set()
         self._said: set[tuple[str, UntimedReason]] = set()
-        self._timer: PerfEvent | None = None
+        self._timer: NodeTimer | None = None
         self._chores: asyncio.TimerHandle | None = None
 
     async def prepare(self, pid: int, trigger: int) -> None:
@@ -69,10 +68,7 @@ class Servers:
         self._served[pid][trigger] = name
         sockets.serve(pid, list(self._served[pid])[:MAX_NESTED])
         if not self._timer:
-            clock = Attr(
-                type=EventType.SOFTWARE, config=Software.CPU_CLOCK, sample_period=_TIMER_PERIOD
-            )
-            self._timer = open_with_program(clock, self._load(), cpu=online_cpus()[0])
+            self._timer = NodeTimer(_TIMER_PERIOD, self._load())
         if not self._chores:
             self._do_chores()
 

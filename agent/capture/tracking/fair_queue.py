@@ -19,15 +19,16 @@ class _Share:
 class FairQueue:
     """The trigger None stands for snapshots of whole processes."""
 
-    def __init__(self, limit: int = QUEUE_BYTES) -> None:
+    def __init__(self, limit: int = QUEUE_BYTES, whole_limit: int = WHOLE_PROCESS_BYTES) -> None:
         self._limit = limit
+        self._whole_limit = min(whole_limit, WHOLE_PROCESS_BYTES)
         self._shares: OrderedDict[str | None, _Share] = OrderedDict()
 
     def has_room(self, trigger: str | None) -> bool:
         """A trigger with nothing queued always has, so a storm elsewhere cannot shut it out."""
         if not (share := self._shares.get(trigger)):
             return True
-        limit = WHOLE_PROCESS_BYTES if trigger is None else self._limit // len(self._shares)
+        limit = self._whole_limit if trigger is None else self._limit // len(self._shares)
         return share.size < limit
 
     def put(self, trigger: str | None, report: Report, size: int) -> None:

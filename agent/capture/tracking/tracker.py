@@ -12,7 +12,7 @@ from typing import assert_never
 from ....bpf.layout import Verdict
 from . import events, steps
 from .events import CallId, Event, Report
-from .fair_queue import QUEUE_BYTES, FairQueue
+from .fair_queue import QUEUE_BYTES, WHOLE_PROCESS_BYTES, FairQueue
 from .rate_limit import RateLimit
 from .steps import CaptureOutcome, Loss, Step
 
@@ -49,9 +49,14 @@ class _TrackedReport:
 
 
 class CallTracker:
-    def __init__(self, count: int | None = None, queue_bytes: int = QUEUE_BYTES) -> None:
+    def __init__(
+        self,
+        count: int | None = None,
+        queue_bytes: int = QUEUE_BYTES,
+        whole_bytes: int = WHOLE_PROCESS_BYTES,
+    ) -> None:
         self._traces_left = count
-        self._queue = FairQueue(queue_bytes)
+        self._queue = FairQueue(queue_bytes, whole_bytes)
         self._series: dict[str, _Series] = {}
         self._triggers: dict[int, tuple[_Series, RateLimit]] = {}
         self._followed: dict[CallId, _TrackedCall] = {}

@@ -215,7 +215,26 @@ def test_a_hybrid_cpu_ticks_on_each_kind_of_core_with_lbr_call_stacks(choice_on)
 def test_ticks_come_from_the_clock_where_cycles_cannot_be_sampled(choice_on):
     choice = choice_on(AMD, refuse=lambda attr: errno.ENOENT if attr.type == 0 else 0)
     ((attr, _),) = choice.tick_attrs(4000)
-    assert (attr.type, attr.config, attr.sample_period, attr.flags) == (1, 0, 4000, Flag.FREQ)
+    assert (attr.type, attr.config, attr.sample_period, attr.flags) == (
+        1,
+        0,
+        250_000,
+        Flag.EXCLUDE_IDLE,
+    )
+
+
+def test_ticks_from_cycles_have_a_period_and_no_frequency(choice_on, monkeypatch):
+    monkeypatch.setattr("tailsnap.agent.hardware.choice.cycles_a_second", lambda: 2_500_000_000)
+    ((attr, _),) = choice_on(AMD).tick_attrs(1000)
+    assert (attr.type, attr.sample_period, attr.flags & Flag.FREQ) == (0, 2_500_000, 0)
+
+
+def test_high_resolution_takes_no_more_nmis_than_normal(choice_on, monkeypatch):
+    monkeypatch.setattr(NodePmus, "max_sample_rate", lambda _: 100_000)
+    high = {"sampling": True, "timer_resolution": TimerResolution("high")}
+    choices = [choice_on(AMD, **high), choice_on(INTEL, **high)]
+    ticks = [(each.tick.name, each.tick_frequency, each.callgraph.uses_lbr) for each in choices]
+    assert ticks == [("cpu-clock", 100_000, False), ("cycles", 10_000, True)]
 
 
 def test_each_resolution_has_its_frequency_up_to_the_kernels_limit(choice_on, monkeypatch):
@@ -272,7 +291,7 @@ def test_a_rate_is_the_one_given_or_else_one_that_cannot_flood(choice_on):
     events = "cache-misses,branch-misses/period=100,cs/freq=50,page-faults,major-faults"
     attrs = [counter.attrs[0][0] for counter in choice_on(INTEL, events).counters]
     rates = [(attr.sample_period, bool(attr.flags & Flag.FREQ)) for attr in attrs]
-    assert rates == [(1000, True), (100, False), (50, True), (97, False), (1, False)]
+    assert rates == [(10_007, False), (100, False), (50, True), (97, False), (1, False)]
 
 
 @pytest.mark.parametrize("name", ["cache-misses", "llc-loads", "r01c2", "cpu/event=0x3c/"])
