@@ -177,7 +177,7 @@ class CounterState(Structure):
 class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
-        + _words("coroutine cpus next_tick serving serving_for entry_ip entry_sp")
+        + _words("coroutine cpus next_tick serving serving_for task_at entry_ip entry_sp")
         + _fields(
             totals=Totals,
             wait=WaitState,
@@ -204,6 +204,7 @@ class RecordHeader(Structure):
         period=c_uint64,
         count=c_uint64,
         branch_index=c_int64,
+        task=c_uint64,
         wait=WaitState,
         target=WaitTarget,
         regs=c_uint64 * 21,

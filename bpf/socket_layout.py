@@ -11,10 +11,11 @@ REQUEST_LINE_BYTES = 1024
 TRACEPARENT_BYTES = 80
 STATUS_BYTES = 16
 EXCHANGES = 1024
+JOBS = 1024
 REQUEST_MARK = 1 << 63
 
 TurnCause = IntEnum("TurnCause", "UNKNOWN ARRIVAL CLIENT SERVICE", start=0)
-TurnFlag = IntFlag("TurnFlag", "DOUBTFUL CLAIMED AFTER_GAP")
+TurnFlag = IntFlag("TurnFlag", "DOUBTFUL CLAIMED AFTER_GAP IN_LOOP SHARED")
 RequestFate = IntEnum("RequestFate", "ANSWERED HUNG_UP CUT_SHORT", start=0)
 TlsFunction = IntFlag("TlsFunction", "WRITES COUNTS_IN_MEMORY")
 UntimedReason = IntEnum(
@@ -43,6 +44,7 @@ class PeerName(Structure):
 class Turn(Structure):
     _fields_ = _words(
         "start end ready peer unclaimed_start unclaimed_end first_record end_record"
+        " first_event last_event"
     ) + _fields(thread=c_uint32, cause=c_uint16, flags=c_uint16)
 
 
@@ -55,6 +57,7 @@ class RequestEvent(Structure):
         kind=c_uint64,
         key=StrandKey,
         awaited=c_uint64,
+        task=c_uint64,
         thread=c_uint32,
         turn_count=c_uint32,
         line_bytes=c_uint32,
@@ -86,6 +89,14 @@ class ServiceExchange(Structure):
 
 class ServiceExchanges(Structure):
     _fields_ = _fields(count=c_uint64, each=ServiceExchange * EXCHANGES)
+
+
+class Job(Structure):
+    _fields_ = _words("start end end_record") + _fields(pid=c_uint32, thread=c_uint32)
+
+
+class Jobs(Structure):
+    _fields_ = _fields(count=c_uint64, each=Job * JOBS)
 
 
 class Untimed(Structure):

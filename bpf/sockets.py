@@ -14,7 +14,7 @@ from .socket_layout import ConnectionKey, OpenTurn, Request, ServiceExchange, Un
 SOURCES = tuple(
     f"sockets/{name}"
     for name in (
-        *("maps", "x86_64", "sock", "turns", "services", "requests"),
+        *("maps", "x86_64", "sock", "jobs", "turns", "services", "requests"),
         *("http", "steps", "syscalls", "openssl"),
     )
 )
@@ -47,6 +47,7 @@ class Sockets:
         self._requests = maps.open("requests", StrandKey, Request)
         self._peers = maps.open("peers", c_uint64, layout.PeerName)
         self._exchanges = maps.open("exchanges", c_uint32, layout.ServiceExchanges)
+        self._jobs = maps.open("pool_jobs", c_uint32, layout.Jobs)
         self._untimed = maps.open("untimed_counts", c_uint32, layout.Untimed)
         self._taken: dict[int, list[int]] = {}
         for name, kind, programs in _STEPS:
@@ -60,7 +61,9 @@ class Sockets:
     def serve(self, pid: int, triggers: Sequence[int]) -> None:
         """At most MAX_NESTED. With none, the process's system calls are passed over."""
         if triggers:
-            self._servers[c_uint32(pid)] = layout.Server(tuple(each + 1 for each in triggers))
+            known = self._servers.get(c_uint32(pid))
+            numbers = tuple(each + 1 for each in triggers)
+            self._servers[c_uint32(pid)] = layout.Server(numbers, known.hands_off if known else 0)
         else:
             self._servers.discard(c_uint32(pid))
 
@@ -92,6 +95,19 @@ class Sockets:
         """Those of the process that lie between two times."""
         recent = self._exchanges[c_uint32(0)].each
         return [e for e in recent if e.pid == pid and start <= e.start and e.read <= end]
+
+    def jobs(self, pid: int, since: int) -> list[layout.Job]:
+        """Those of the process that ended after that time."""
+        return [job for job in self._jobs[c_uint32(0)].each if job.pid == pid and job.end > since]
+
+    def record_pool(self, pid: int) -> bool:
+        """Returns whether that is news."""
+        server = self._servers.get(c_uint32(pid))
+        if not server or server.hands_off:
+            return False
+        server.hands_off = True
+        self._servers[c_uint32(pid)] = server
+        return True
 
     def take_untimed(self, trigger: int) -> dict[UntimedReason, int]:
         """Since the last time that this was asked."""

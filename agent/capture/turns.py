@@ -46,7 +46,7 @@ def in_order(turns: Iterable[Turn], start: int, end: int) -> list[Turn]:
 
 def is_inferred(turns: Sequence[Turn]) -> bool:
     """One turn from the read to the reply is the request's for certain."""
-    return len(turns) != 1 or bool(turns[0].flags)
+    return len(turns) != 1 or bool(turns[0].flags & ~(TurnFlag.IN_LOOP | TurnFlag.SHARED))
 
 
 def between(turns: Sequence[Turn], start: int, exchanges: FindExchanges) -> Iterator[Interval]:

@@ -129,6 +129,7 @@ struct strand {
 	u64 cpus;      /* bit `cpu % 64` for each ring that holds its records */
 	u64 next_tick;
 	u64 serving, serving_for; /* since when it may be in a request's turn, and of which trigger */
+	u64 task_at; /* where its interpreter keeps the `task` of its records */
 	u64 entry_ip, entry_sp; /* at its latest hit of an entry's probe */
 	struct totals totals;
 	struct wait_state wait;
@@ -155,6 +156,7 @@ struct record_header {
 	u64 period;
 	u64 count; /* a counter's total before this sample; in the holders' ring, a time */
 	s64 branch_index;
+	u64 task; /* which task of an interpreter's event loop was running; 0 if none is known */
 	struct wait_state wait;
 	struct wait_target target;
 	struct pt_regs regs;

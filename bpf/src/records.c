@@ -104,7 +104,7 @@ static void copy_stack_of(struct stack_record *record, u64 coroutine, u64 top)
 {
 	struct stacks stacks;
 
-	record->header.kernel_bytes = record->header.section_bytes = 0;
+	record->header.task = record->header.kernel_bytes = record->header.section_bytes = 0;
 	if (!FRAME_POINTERS)
 		find_stacks(&stacks, &record->header.regs, coroutine, top);
 	if (FRAME_POINTERS || stacks.needs_frame_pointers)
@@ -132,7 +132,7 @@ static void copy_branches(void *ctx, struct stack_record *record)
 	u64 branches = kernel_word(sample + OFFSET_perf_sample_data_br_stack);
 
 	record->header.data_kind = DATA_BRANCHES;
-	record->header.section_bytes = 0;
+	record->header.task = record->header.section_bytes = 0;
 	record->header.data_bytes = (s32)bytes > 0 ? bytes : 0;
 	record->header.branch_index = kernel_word(branches + OFFSET_perf_branch_stack_hw_idx);
 }

@@ -1,6 +1,7 @@
 /* Prints, from an interpreter's own headers, what the agent and its BPF program take to be so. */
 #define Py_BUILD_CORE
 #include <Python.h>
+#include <internal/pycore_context.h>
 #include <internal/pycore_frame.h>
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
@@ -19,6 +20,7 @@ int main(void)
 	SHOW("thread_next", PyThreadState, next);
 	SHOW("thread_interpreter", PyThreadState, interp);
 	SHOW("thread_id", PyThreadState, thread_id);
+	SHOW("thread_context", PyThreadState, context);
 	SHOW("frame_previous", _PyInterpreterFrame, previous);
 	SHOW("frame_owner", _PyInterpreterFrame, owner);
 	SHOW("code_file", PyCodeObject, co_filename);
@@ -43,6 +45,7 @@ int main(void)
 #endif
 	SHOW("PY_GIL_HOLDER", struct _gil_runtime_state, last_holder);
 	SHOW("PY_GIL_LOCKED", struct _gil_runtime_state, locked);
+	SHOW("PY_CONTEXT_ENTERED", PyContext, ctx_entered);
 	SHOW("PY_TYPE", PyObject, ob_type);
 	SHOW("PY_TYPE_NAME", PyTypeObject, tp_name);
 	printf("PY_GIL_BYTES %zu\n", sizeof(struct _gil_runtime_state));

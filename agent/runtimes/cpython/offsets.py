@@ -35,6 +35,7 @@ class Offsets(NamedTuple):
     code_line: int
     ascii_text: int
     compact_text: int
+    thread_context: int
 
     def at(self, runtime: int) -> "Offsets":
         """With addresses for the offsets in _PyRuntime."""
@@ -65,6 +66,7 @@ _3_11 = Offsets(
     code_line=72,
     ascii_text=48,
     compact_text=72,
+    thread_context=224,
 )
 _3_12 = _3_11._replace(
     shared_gil=0,
@@ -81,11 +83,13 @@ _3_12 = _3_11._replace(
     code_line=68,
     ascii_text=40,
     compact_text=56,
+    thread_context=208,
 )
 FIXED = {11: _3_11, 12: _3_12}
 
 _COOKIE = b"xdebugpy"
 _COMPACT_EXTRA = 16  # PyCompactUnicodeObject, beyond PyASCIIObject
+_CONTEXT_BEFORE_CHUNK = 24  # in a thread's state; only the second is published
 
 
 class _Places(NamedTuple):
@@ -140,6 +144,7 @@ def published(minor: int, runtime: bytes) -> Offsets | None:
         code_line=words[at.code + 5],
         ascii_text=words[at.string + 3],
         compact_text=words[at.string + 3] + _COMPACT_EXTRA,
+        thread_context=max(0, words[at.thread_id + 2] - _CONTEXT_BEFORE_CHUNK),
     )
     # The program reads a frame up to its owner, and a code object up to its name.
     makes_sense = (

@@ -16,6 +16,7 @@
 #define PY_COMPACT 0x20
 #define PY_ASCII 0x40
 #define PY_ENTRY_OWNER 3 /* from this value up, a frame only marks an entry from C */
+#define PY_CONTEXT_ENTERED 40
 #define PY_CUT 0x80
 #define PY_MULTIPLIER 0x9e3779b97f4a7c15ULL
 
@@ -28,6 +29,7 @@ struct py_offsets {
 	u64 frame_code, frame_previous, frame_owner, frame_is_entry;
 	u64 code_file, code_name, code_line;
 	u64 ascii_text, compact_text;
+	u64 thread_context;
 };
 
 struct py_text {
@@ -233,6 +235,18 @@ static bool py_step(struct py_section *section, struct py_frame *out, struct py_
 	return out->function;
 }
 
+/* asyncio enters a task's own `Context` for each of its steps. A thread's default is never entered. */
+static void py_note_task(struct stack_record *record, u64 context_at)
+{
+	u64 context = user_word(context_at);
+	struct strand *strand;
+
+	if (!context || !(u32)user_word(context + PY_CONTEXT_ENTERED) || !(strand = this_thread(false)))
+		return;
+	record->header.task = context;
+	strand->task_at = context_at;
+}
+
 int walk_cpython(void *ctx)
 {
 	struct stack_record *record = section_record();
@@ -254,6 +268,7 @@ int walk_cpython(void *ctx)
 	section->cframe = user_word(thread + at->thread_cframe);
 	section->holder_frame = 0;
 	section->code_type = section->file = 1; /* no object's address */
+	py_note_task(record, thread + at->thread_context);
 	py_check_gil(section, record, at, interpreter->bias, thread);
 #pragma nounroll
 	for (u32 i = 0; i < PY_FRAMES; i++) {

@@ -6,12 +6,13 @@
 #define TRACEPARENT_BYTES 80
 #define STATUS_BYTES 16
 #define EXCHANGES 1024
+#define JOBS 1024
 #define REQUEST_MARK 0x8000000000000000ULL /* in the `coroutine` of a request's strand_key */
 
 /* A process whose requests are timed. */
 struct server {
 	u32 triggers[MAX_NESTED]; /* 1 + the index of each, and then zeros */
-	u32 hands_off;            /* one thread has replied to a request that another read */
+	u32 hands_off;            /* a pool's threads work for requests that another read */
 };
 
 struct connection_key {
@@ -30,6 +31,8 @@ enum turn_flag {
 	TURN_DOUBTFUL = 1,  /* it may have been another request's, so its stacks are not shown */
 	TURN_CLAIMED = 2,   /* it ended with the request's event, but did not begin with one */
 	TURN_AFTER_GAP = 4, /* there was no room for the turns before it */
+	TURN_IN_LOOP = 8,   /* its thread may change to other work with no system call */
+	TURN_SHARED = 16,   /* other requests that its thread has read are unanswered */
 };
 
 /* A stretch of one thread's time. Its records are the thread's own. */
@@ -39,6 +42,7 @@ struct turn {
 	u64 peer;  /* with CAUSE_SERVICE: a key of `peers` */
 	u64 unclaimed_start, unclaimed_end; /* the thread's latest long stretch that was nobody's */
 	u64 first_record, end_record;
+	u64 first_event, last_event; /* the request's uses of a socket */
 	u32 thread; /* the `id` of its strand_key */
 	u16 cause, flags;
 };
@@ -57,6 +61,7 @@ struct request_event {
 	u64 kind;
 	struct strand_key key;
 	u64 awaited; /* the peer that has yet to answer it */
+	u64 task;    /* that began its reply, as in a record's header */
 	u32 thread;  /* of its latest turn */
 	u32 turn_count, line_bytes, traceparents;
 	u16 fate, server_port;
@@ -87,6 +92,18 @@ struct service_exchange {
 struct service_exchanges {
 	u64 count;
 	struct service_exchange each[EXCHANGES];
+};
+
+/* A pool thread's time up to its waking of a loop. With no thread, a request's up to its reply. */
+struct job {
+	u64 start, end;
+	u64 end_record; /* 0 if the thread was not recorded */
+	u32 pid, thread;
+};
+
+struct jobs {
+	u64 count;
+	struct job each[JOBS];
 };
 
 /* In SITE_OPERANDS, at a probe in OpenSSL. */

@@ -47,11 +47,11 @@ struct tls_call {
 
 struct server_thread {
 	struct open_turn stretch;
-	u64 woke, sleeps;
+	u64 woke, sleeps, job_start;
 	u64 read, read_by_poll, started; /* ordinals of its requests */
 	s64 in_flight;
 	u32 trigger;
-	u8 has_polled, may_help, helps, is_writing, io_uring_waits;
+	u8 has_polled, has_epolled, may_help, helps, is_writing, io_uring_waits;
 	struct transfer transfer;
 	struct tls_call tls;
 	/* A piece of a head, and places in it. Above its 16 bits, the last counts such lines. */
@@ -82,6 +82,7 @@ BPF_TABLE("lru_hash", u64, struct peer_name, peers, 2048);
 BPF_TABLE("lru_hash", u64, u64, unix_arrivals, 8192);
 BPF_TABLE("lru_hash", struct connection_key, u32, refused, 8192);
 BPF_ARRAY(exchanges, struct service_exchanges, 1);
+BPF_ARRAY(pool_jobs, struct jobs, 1);
 BPF_ARRAY(request_deadlines, struct deadline_table, 1);
 BPF_ARRAY(untimed_counts, struct untimed, MAX_TRIGGERS);
 

@@ -113,6 +113,8 @@ int on_socket_enter(struct tracepoint_context *ctx)
 		return 0;
 	regs = syscall_regs();
 	if (operation & (DO_EPOLL | DO_POLL | DO_SELECT)) {
+		if (operation & DO_EPOLL)
+			thread->has_epolled = true;
 		if (ends_turn(operation, regs))
 			enter_poll(thread);
 	} else if (operation & DO_ACCEPT) {
@@ -124,7 +126,8 @@ int on_socket_enter(struct tracepoint_context *ctx)
 			count_untimed(thread->stretch.pid, UNTIMED_IO_URING);
 	} else if ((side = open_transfer(thread, operation, regs)) == SIDE_NEITHER &&
 		   !(operation & DO_CLOSE && thread->transfer.sock)) {
-		return 0;
+		if (operation & DO_WRITE)
+			hand_back(thread, SYSCALL_ARGUMENT_2(regs));
 	} else if (operation & DO_WRITE) {
 		begin_write(thread, side);
 	} else if (operation & DO_CLOSE || (u32)SYSCALL_ARGUMENT_1(regs)) { /* not SHUT_RD */
@@ -144,7 +147,7 @@ static void end_write(void *ctx, struct server_thread *thread, u32 operation, u6
 		return;
 	/* The client that a write wakes often takes the CPU, and has its reply before we return. */
 	if (result > QUICK_WRITE || times_slept() != thread->sleeps)
-		transfer->time = bpf_ktime_get_ns();
+		transfer->time = thread->stretch.turn.last_event = bpf_ktime_get_ns();
 	if (result == ERROR_BROKEN_PIPE || result == ERROR_RESET || result == ERROR_TIMED_OUT) {
 		transfer->is_closing = true;
 		transfer->fate = FATE_HUNG_UP;

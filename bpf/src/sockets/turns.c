@@ -42,6 +42,11 @@ static void adopt_context(struct request *request, struct thread_context *contex
 		request->strand.calls[i].context = *context;
 }
 
+static u16 loop_flags(struct server_thread *thread)
+{
+	return thread->in_flight > 1 ? TURN_IN_LOOP | TURN_SHARED : thread->has_epolled * TURN_IN_LOOP;
+}
+
 /* Ends the thread's stretch, and begins one of request `next`, or of nobody. */
 static void cut(struct server_thread *thread, u64 next, u64 now)
 {
@@ -55,6 +60,7 @@ static void cut(struct server_thread *thread, u64 next, u64 now)
 	turn->end = now;
 	turn->end_record = strand->totals.records;
 	if (request) {
+		turn->flags |= loop_flags(thread);
 		add_turn(request, turn);
 		if (strand->served_context.valid && !(turn->flags & TURN_DOUBTFUL))
 			adopt_context(request, &strand->served_context);
@@ -64,7 +70,7 @@ static void cut(struct server_thread *thread, u64 next, u64 now)
 	}
 	thread->stretch.request = next;
 	strand->served_context.valid = false;
-	turn->start = now;
+	turn->start = turn->first_event = turn->last_event = now;
 	turn->ready = thread->woke;
 	turn->first_record = turn->end_record;
 	turn->peer = 0;
@@ -79,8 +85,10 @@ static void take_turn(struct server_thread *thread, u64 id, u64 now, u16 cause, 
 {
 	struct request *request;
 
-	if (thread->stretch.request == id)
+	if (thread->stretch.request == id) {
+		thread->stretch.turn.last_event = now;
 		return;
+	}
 	request = find_request(thread->stretch.pid, id);
 	cut(thread, request ? id : 0, now);
 	if (!request)
@@ -110,6 +118,7 @@ static void note_hand_off(struct server_thread *thread)
 	struct server *server = servers.lookup(&pid);
 
 	thread->helps = true;
+	thread->job_start = bpf_ktime_get_ns();
 	if (server)
 		server->hands_off = true;
 }
@@ -119,8 +128,22 @@ static void leave_futex(struct server_thread *thread)
 {
 	if (thread->may_help && !thread->helps && !thread->has_polled && !thread->stretch.request) {
 		thread->helps = true;
-		cut(thread, 0, bpf_ktime_get_ns());
+		cut(thread, 0, thread->job_start = bpf_ktime_get_ns());
 	}
+}
+
+/* What tells a request's work from the other work of its loop. A fast request has no use for it. */
+static void note_reply(struct server_thread *thread, struct request *request, u64 now)
+{
+	u64 start = request->strand.calls[0].start;
+	struct strand *strand;
+
+	if (now - start < NOTABLE_JOB || request->event.status[0] || !(strand = this_thread(false)))
+		return;
+	if (strand->task_at && !request->event.task)
+		request->event.task = user_word(strand->task_at);
+	if (thread->may_help && thread->stretch.request != request->strand.key.coroutine)
+		note_resumption(thread->stretch.pid, start, now);
 }
 
 /* The thread is about to write to the request's client, so it has been working for it. */
@@ -131,6 +154,7 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 
 	if (!request)
 		return;
+	note_reply(thread, request, now);
 	if (thread->stretch.request != id) {
 		if (!turn->start) { /* nothing of this thread has been seen yet */
 			turn->start = request->strand.calls[0].start;
@@ -147,6 +171,7 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 			note_hand_off(thread);
 		request->event.thread = turn->thread;
 		turn->flags |= TURN_CLAIMED;
+		turn->first_event = now;
 		turn->peer = request->event.awaited;
 		turn->cause = request->waits_for_client ? CAUSE_CLIENT
 			      : turn->peer		? CAUSE_SERVICE
@@ -155,6 +180,8 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 		if (turn->flags & TURN_DOUBTFUL)
 			cut(thread, id, now);
 	}
+	turn->last_event = now;
+	turn->flags |= loop_flags(thread);
 	if (request->reader == turn->thread)
 		thread->started = larger(thread->started, request->ordinal);
 }
