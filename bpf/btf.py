@@ -11,7 +11,7 @@ from .errors import BpfError
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 _STRUCT, _VARIABLE, _SECTION = 4, 14, 15
-_TYPEDEF = 8
+_TYPEDEF, _FUNCTION = 8, 12
 _RECORD = struct.Struct("III")  # struct btf_type, btf_member and btf_var_secinfo
 
 
@@ -45,6 +45,17 @@ def nested_offset(structure: str, *members: str) -> int:
 def has_tracepoint(name: str) -> bool:
     with _Btf() as btf:
         return btf.find(f"btf_trace_{name}", _TYPEDEF) > 0
+
+
+def function_id(name: str) -> int:
+    """Negative if the kernel has none."""
+    with _Btf() as btf:
+        return btf.find(name, _FUNCTION)
+
+
+def structure_id(name: str) -> int:
+    with _Btf() as btf:
+        return btf.find(name, _STRUCT)
 
 
 def preempt_count_macros() -> dict[str, int]:

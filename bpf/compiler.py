@@ -14,6 +14,7 @@ from pathlib import Path
 from .allocation import CompiledMap
 from .btf import kernel_offsets, other_field_macros, preempt_count_macros
 from .compile_child import NO_BCC
+from .direct_loads import direct_load_macros, linked
 from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
@@ -60,7 +61,7 @@ def _joined(names: Sequence[str]) -> str:
 def _compile(source: str, defines: Mapping[str, int], made: Mapping[str, CompiledMap]) -> Compiled:
     offsets = kernel_offsets(sorted(set(re.findall(r"\bOFFSET_(\w+)", source))))
     macros = {**defines, **{f"OFFSET_{field}": offset for field, offset in offsets.items()}}
-    macros |= preempt_count_macros() | other_field_macros(source)
+    macros |= preempt_count_macros() | other_field_macros(source) | direct_load_macros()
     flags = [f"-I{_HERE / 'src'}", *(f"-D{name}={value}" for name, value in macros.items())]
     if os.environ.get("TAILSNAP_WERROR"):
         flags += ["-Wall", "-Wextra", "-Werror"]
@@ -70,7 +71,7 @@ def _compile(source: str, defines: Mapping[str, int], made: Mapping[str, Compile
     for name, each in reply["maps"].items():
         names[each.pop("fd_in_code")] = name
         maps[name] = made.get(name) or CompiledMap(name, **each)
-    code = {name: bytes.fromhex(text) for name, text in reply["code"].items()}
+    code = {name: linked(bytes.fromhex(text)) for name, text in reply["code"].items()}
     return Compiled(maps, code, names)
 
 

@@ -92,12 +92,20 @@ static void *zeroed(void)
 	return zeros.lookup(&first);
 }
 
+/* 0 where the address cannot be read. */
 static u64 kernel_word(u64 address)
 {
+#ifdef READ_ONLY_CAST
+	/* The verifier makes this call a move, and lets a load through its result fault. */
+	volatile u64 *(*cast)(u64, u32) = (void *)READ_ONLY_CAST;
+
+	return *cast(address, WORD_HOLDER);
+#else
 	u64 word = 0;
 
 	bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
 	return word;
+#endif
 }
 
 static u64 user_word(u64 address)
