@@ -26,7 +26,7 @@ def _load(address: str, seconds: int = 1) -> tuple[int, float]:
 
 
 def _round() -> float:
-    """Two servers take turns, and one is traced. Each round has new ones: no two are quite alike."""
+    """Two servers take turns, and one is traced. They are new each round: no two are alike."""
     with ExitStack() as stack:
         servers = [stack.enter_context(started(build("hello.go"))) for _ in range(2)]
         [bare], [traced] = (each.ask() for each in servers)

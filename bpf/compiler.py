@@ -19,12 +19,14 @@ from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "runtimes", "stacks", "strands", "records", "sections"),
+    *("maps", "x86_64", "runtimes", "stacks", "strands", "open_coroutines"),
+    *("records", "sections"),
     *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),
     "thread_context",
     *("endings", "calls", "entry_points", "landings", "gate", "ticks", "waits", "coroutines"),
-    *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go", "runtimes/go_headers"),
+    *("runtimes/go_x86_64", "runtimes/go_stacks", "runtimes/go_connections"),
+    *("runtimes/go", "runtimes/go_headers", "runtimes/go_replies"),
     *("runtimes/cpython_x86_64", "runtimes/cpython", "runtimes/hotspot"),
     *("hooked_calls", "polls_x86_64", "stalls"),
 )

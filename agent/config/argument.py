@@ -16,6 +16,7 @@ class Form(StrEnum):
     C_STRING = auto()  # the value points to text
     COUNTED = auto()  # it does too, and the next register has the length
     COUNTED_AT = auto()  # it points to a pointer and a length
+    REPLY = auto()  # a runtime reads it from a pair of registers, as `loads` and `offset` tell it
     NOTHING = auto()  # this probe does not read it
 
 

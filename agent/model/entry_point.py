@@ -10,6 +10,7 @@ class RequestField(StrEnum):
     HTTP_METHOD = auto()
     HTTP_PATH = auto()
     TRACEPARENT = auto()
+    REPLY = auto()  # two bytes each of status and server's port, then the peer; read at the end
     RPC_METHOD = auto()
     COMMAND = auto()
     SQL = auto()  # only its first word leaves the sandbox

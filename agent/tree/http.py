@@ -34,6 +34,8 @@ class Exchange:
     status: int = 0
     traceparent: str = ""  # only ever a valid one
     operation: tuple[str, str] | None = None  # where it is not HTTP: an attribute, and the name
+    peer: str = ""
+    server_port: int = 0
 
     @property
     def name(self) -> str:
@@ -52,6 +54,8 @@ class Exchange:
             names.HTTP_METHOD_ORIGINAL: self.method if is_other else "",
             names.URL_PATH: self.path,
             names.HTTP_STATUS: self.status,
+            names.PEER_ADDRESS: self.peer,
+            names.SERVER_PORT: self.server_port,
         }
         return {name: value for name, value in known.items() if value}
 

@@ -13,6 +13,7 @@ _KINDS = {
     Form.C_STRING: OperandKind.STRING,
     Form.COUNTED: OperandKind.COUNTED,
     Form.COUNTED_AT: OperandKind.COUNTED_AT,
+    Form.REPLY: OperandKind.REPLY,
     Form.NOTHING: OperandKind.NONE,
 }
 
@@ -39,7 +40,7 @@ def _registers(argument: Argument, placement: Placement) -> tuple[int, ...]:
 
 
 def _length_word(argument: Argument, placement: Placement) -> int:
-    if argument.form is not Form.COUNTED:
+    if argument.form not in (Form.COUNTED, Form.REPLY):
         return -1
     if placement.is_function and (following := _registers(argument, placement)[1:]):
         return REGISTER_WORDS[following[0]]

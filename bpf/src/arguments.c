@@ -142,7 +142,10 @@ static void finish_arguments(struct strand *strand, struct call_state *call, u64
 			save_registers(operand, arguments->values[i]);
 		else if (*saved >= arguments->sp && *saved < arguments->stack_base)
 			*saved += moved; /* it points into a coroutine's stack */
-		arguments->lengths[i] = read_operand(operand, arguments->values[i]);
+		if (operand->kind != OPERAND_REPLY)
+			arguments->lengths[i] = read_operand(operand, arguments->values[i]);
+		else if (constant() & SITE_COROUTINE)
+			arguments->lengths[i] = read_reply(operand, arguments->values[i]);
 	}
 }
 

@@ -71,6 +71,7 @@ int on_entry(struct pt_regs *ctx)
 		strand->coroutine = current_coroutine(ctx);
 		if (!(strand = this_coroutine(current_coroutine(ctx), true)))
 			return 0;
+		list_coroutine(strand);
 	}
 	strand->entry_ip = ctx->ip;
 	strand->entry_sp = ctx->sp;

@@ -196,7 +196,10 @@ static void retire_coroutine(struct strand *strand)
 {
 	struct strand_key key = strand->key;
 
-	if (key.coroutine && !in_any_call(strand)) {
+	if (!key.coroutine || in_any_call(strand))
+		return;
+	unlist_coroutine(strand);
+	if (lock_wait(strand)) { /* else its next call retires it */
 		release_slot(strand->wait.slot);
 		strands.delete(&key);
 	}

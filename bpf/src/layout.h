@@ -93,6 +93,8 @@ struct wait_state {
 	u32 waker_pid;
 	u32 listed; /* 1 + its place in `long_waits`, or 0 */
 	u64 long_at;
+	u64 resumed;           /* when a look found the coroutine running again */
+	u32 parked, estimated; /* by its runtime, not the kernel; its start or end had no probe */
 };
 
 enum descriptor_kind { DESCRIPTOR_NONE, DESCRIPTOR_SOCKET, DESCRIPTOR_STORAGE, DESCRIPTOR_OTHER };
@@ -131,11 +133,27 @@ struct strand {
 	u64 serving, serving_for; /* since when it may be in a request's turn, and of which trigger */
 	u64 task_at; /* where its interpreter keeps the `task` of its records */
 	u64 entry_ip, entry_sp; /* at its latest hit of an entry's probe */
+	u64 worker;             /* of a thread: its runtime's own record of it */
+	u64 place, wait_lock;   /* of a coroutine: 1 + its index in `open_coroutines`, or 0 */
 	struct totals totals;
 	struct wait_state wait;
 	struct counter_state counters[MAX_EVENTS];
 	struct call_state calls[MAX_NESTED];
 	struct thread_context served_context; /* the span of the turn that it is `serving` */
+};
+
+#define MAX_SCHEDULERS 128
+#define COROUTINE_GROUPS 32
+#define GROUP_PLACES 32
+
+struct open_coroutines {
+	u32 counts[COROUTINE_GROUPS]; /* of the places in use; not kept for the first group */
+	u64 places[COROUTINE_GROUPS * GROUP_PLACES];
+};
+
+/* The words mean what the runtime's hooks take them to. */
+struct coroutine_layout {
+	u32 words[8];
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };
@@ -266,7 +284,14 @@ struct operand_fetch {
 	u8 moment;
 };
 /* A counted string is a pointer and a length: in two registers, or at an address. */
-enum operand_kind { OPERAND_NONE, OPERAND_INTEGER, OPERAND_STRING, OPERAND_COUNTED, OPERAND_COUNTED_AT };
+enum operand_kind {
+	OPERAND_NONE,
+	OPERAND_INTEGER,
+	OPERAND_STRING,
+	OPERAND_COUNTED,
+	OPERAND_COUNTED_AT,
+	OPERAND_REPLY, /* a runtime reads it, and the offsets mean what that takes them to */
+};
 /* With MOMENT_END, the registers are the entry's and the memory is the end's. */
 enum operand_moment { MOMENT_ENTRY, MOMENT_END, MOMENT_RESULT };
 
@@ -321,7 +346,16 @@ struct arguments {
 /* What has been seen of a process's polls. */
 enum polling { POLLING_EPOLL = 1, POLLING_POLL = 2, POLLING_SHARED = 4 };
 
-enum loss { LOST_STRAND, LOST_NESTED, LOST_SLOT, LOST_END, LOST_EVENT, LOST_UNCONFIRMED, LOSSES };
+enum loss {
+	LOST_STRAND,
+	LOST_NESTED,
+	LOST_SLOT,
+	LOST_END,
+	LOST_EVENT,
+	LOST_UNCONFIRMED,
+	LOST_COROUTINE,
+	LOSSES
+};
 
 /* Each load of a program gets its own constant, and the verifier drops what that rules out. */
 #define CONSTANT_PLACEHOLDER 0x7a11511a9c0457ULL

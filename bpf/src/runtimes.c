@@ -25,6 +25,9 @@ static u64 current_coroutine(struct pt_regs *regs);
 /* The one that the current thread runs, or works for, in any program; else 0. */
 static u64 running_coroutine(struct pt_regs *regs);
 
+/* The one that runs on a thread, from the runtime's record of that thread; else 0. */
+static u64 coroutine_of_worker(u64 worker);
+
 /* Its stack may move, but each frame keeps its distance from this address. */
 static u64 coroutine_stack_base(u64 coroutine);
 
@@ -33,6 +36,9 @@ static void read_parked_regs(struct pt_regs *regs, u64 coroutine);
 
 /* The descriptor for which a parked coroutine waits, or -1. */
 static u32 parked_descriptor(struct pt_regs *parked);
+
+/* For OPERAND_REPLY, as a call ends. `buffer` comes with two registers. Returns its length. */
+static s64 read_reply(struct operand_fetch *operand, u8 *buffer);
 
 /* What to copy of the current thread's stacks, up to `top`. `coroutine` may be 0. */
 static void find_stacks(struct stacks *stacks, struct pt_regs *regs, u64 coroutine, u64 top);

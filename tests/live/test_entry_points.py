@@ -1,5 +1,7 @@
 """`auto:request` on Go's net/http. Redis and PostgreSQL have files of their own."""
 
+from urllib.parse import urlsplit
+
 from support.live import Attached, started
 from support.programs import MS, build
 
@@ -13,12 +15,22 @@ def test_each_slow_request_is_reported_with_its_path_and_parent_and_no_fast_one(
             traces, log = tailsnap.stop(), tailsnap.log()
 
     assert log.count("timing net/http requests") == 1
-    truth = {path: (method, trace, int(length)) for method, path, trace, length in sent}
+    truth = {path: (method, trace, int(length)) for method, path, trace, length, *_ in sent}
+    replies = {line[1]: (int(line[4]), line[5], urlsplit(line[6])) for line in sent}
     paths = [trace.attributes["url.path"] for trace in traces]
     assert len(set(paths)) == len(paths)
     assert {path for path in truth if path.startswith("/slow")} <= set(paths)
     assert "/hijacked" not in paths
+    assert {(replies[path][1], replies[path][2].scheme) for path in paths} == {
+        ("HTTP/1.1", "http"),
+        ("HTTP/1.1", "https"),
+        ("HTTP/2.0", "https"),
+    }
     for trace in traces:
+        status, _, url = replies[trace.attributes["url.path"]]
+        assert trace.attributes["http.response.status_code"] == status
+        assert trace.attributes["server.port"] == url.port
+        assert trace.attributes["network.peer.address"] == url.hostname
         method, trace_id, length = truth[trace.attributes["url.path"]]
         assert 100 * MS < trace.duration <= length
         assert trace.name == trace.attributes["http.request.method"] == method

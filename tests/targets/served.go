@@ -1,5 +1,5 @@
 // Serves HTTP/1, TLS and HTTP/2. For each line of input it sends itself a concurrent load, and
-// prints the method, path, trace ID and client's nanoseconds of every request.
+// prints what its client knows of every request.
 package main
 
 import (
@@ -22,7 +22,11 @@ func handle(w http.ResponseWriter, r *http.Request) {
 		connection.Close()
 	} else if strings.HasPrefix(r.URL.Path, "/slow") {
 		r.URL.Path = "/rewritten"
+		r.RemoteAddr = "192.0.2.1:80"
 		time.Sleep(120 * time.Millisecond)
+		if r.Method == "POST" {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
 	}
 }
 
@@ -36,12 +40,13 @@ func send(server *httptest.Server, method, path string, id, headers int) {
 	for i := 1; i < headers; i++ {
 		request.Header.Set(fmt.Sprintf("X-Filler-%02d", i), "secret")
 	}
-	start := time.Now()
+	start, status, protocol := time.Now(), 0, "none"
 	if reply, err := server.Client().Do(request); err == nil {
 		io.Copy(io.Discard, reply.Body)
 		reply.Body.Close()
+		status, protocol = reply.StatusCode, reply.Proto
 	}
-	fmt.Println(method, path, trace, time.Since(start).Nanoseconds())
+	fmt.Println(method, path, trace, time.Since(start).Nanoseconds(), status, protocol, server.URL)
 }
 
 func main() {

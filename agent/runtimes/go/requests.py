@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...binaries.binary import Binary
 from ...binaries.symbols import Symbol
 from ...model.entry_point import Reading, RequestField
+from .replies import reply_of_connection, reply_of_writer
 from .table import GoTable
 from .types import MAP, STRING, GoTypes, Member
 
@@ -24,6 +25,7 @@ _MAP_LAYOUTS = {
     (328, ("ctrl", "slots")): 0,
     (336, ("topbits", "keys", "elems", "overflow")): 1,
 }
+_METADATA = 2
 
 
 def request_readings(binary: Binary, function: Symbol) -> tuple[Reading, ...]:
@@ -31,7 +33,9 @@ def request_readings(binary: Binary, function: Symbol) -> tuple[Reading, ...]:
         return ()
     signature, types = (function.name, table.argument_bytes(function.start)), GoTypes(binary.elf)
     if signature in _HTTP:
-        return tuple(_http(types, _HTTP[signature]))
+        is_own = function.name.startswith("net/http.")
+        reply = reply_of_writer(types, 1) if is_own else reply_of_connection(types, 0)
+        return (*_http(types, _HTTP[signature]), *reply)
     if signature not in _GRPC:
         return ()
     index = _GRPC[signature]
@@ -44,22 +48,39 @@ def _http(types: GoTypes, index: int) -> Iterator[Reading]:
         return
     yield from _string(types, RequestField.HTTP_METHOD, index, types.member(request, "Method"))
     yield from _string(types, RequestField.HTTP_PATH, index, types.member(request, "URL", "Path"))
-    if (header := types.member(request, "Header")) and types.kind(header.type) == MAP:
-        group = types.group_of(header.type)
-        if (layout := _MAP_LAYOUTS.get((types.size(group), (*types.fields(group),)))) is not None:
-            field, loads = RequestField.TRACEPARENT, (header.offset,)
-            yield Reading(field, index, loads, program="on_go_headers", variant=layout)
+    header = types.member(request, "Header")
+    if header and (layout := _map_layout(types, header.type)) is not None:
+        field, loads = RequestField.TRACEPARENT, (header.offset,)
+        yield Reading(field, index, loads, program="on_go_headers", variant=layout)
+
+
+def _map_layout(types: GoTypes, map_type: int) -> int | None:
+    if not map_type or types.kind(map_type) != MAP:
+        return None
+    group = types.group_of(map_type)
+    return _MAP_LAYOUTS.get((types.size(group), (*types.fields(group),)))
 
 
 def _grpc(types: GoTypes, index: int) -> Iterator[Reading]:
     """Later versions pass a ServerStream, which embeds the Stream that earlier ones pass."""
     if stream := types.structure(_TRANSPORT, "Stream", "st"):
-        method = types.member(stream, "Stream", "method")
+        path: tuple[str, ...] = ("Stream",)
     elif stream := types.structure(_TRANSPORT, "method", "st", "recvCompress"):
-        method = types.member(stream, "method")
+        path = ()
     else:
         return
-    yield from _string(types, RequestField.RPC_METHOD, index, method)
+    yield from _string(types, RequestField.RPC_METHOD, index, types.member(stream, *path, "method"))
+    if context := types.member(stream, *path, "ctx"):
+        yield from _metadata(types, index, context)
+
+
+def _metadata(types: GoTypes, index: int, context: Member) -> Iterator[Reading]:
+    """It is a value in the stream's context. In place of an offset goes the hash of its key."""
+    key = types.hash(types.element(types.pointer_to("metadata.mdIncomingKey")))
+    layout = _map_layout(types, types.element(types.pointer_to("metadata.MD")))
+    if key and layout is not None:
+        field, loads = RequestField.TRACEPARENT, (*context.loads, context.offset + 8)
+        yield Reading(field, index, loads, key, program="on_go_headers", variant=layout | _METADATA)
 
 
 def _is_stream(types: GoTypes, index: int) -> Iterator[Reading]:

@@ -11,6 +11,7 @@ from ...binaries.elf import Elf
 MAP, POINTER, STRING, STRUCT = 21, 22, 24, 25
 # Offsets in internal/abi's Type, and in the types that start with it.
 _KIND, _ELEMENT, _PACKAGE, _FIELDS, _MAP_GROUP = 23, 48, 48, 56, 64
+_HASH, _NAME = 16, 40
 _FIELD_BYTES = 24
 _MAX_FIELDS = 256
 _MAX_MATCHES = 4096
@@ -41,6 +42,27 @@ class GoTypes:
             and self.fields(address).keys() >= set(fields)
         }
         return found.pop() if len(found) == 1 else None
+
+    def pointer_to(self, name: str) -> int:
+        """The pointer type, from a name such as `net.TCPConn`; 0 unless there is just one."""
+        found = {
+            address
+            for text in self._names(f"*{name}")
+            if 0 <= text - self._base < 2**31
+            for place in self._occurrences((text - self._base).to_bytes(4, "little"))
+            if self.kind(address := place - _NAME) == POINTER and self.size(address) == 8
+        }
+        return found.pop() if len(found) == 1 else 0
+
+    def element(self, pointer: int) -> int:
+        return self._word(pointer + _ELEMENT) if pointer else 0
+
+    def through(self, pointer: int, *path: str) -> Member | None:
+        return self.member(self.element(pointer), *path) if pointer else None
+
+    def hash(self, address: int) -> int:
+        """An interface's table has a copy. Unlike the address, it is the same in every process."""
+        return self._half_word(address + _HASH) if address else 0
 
     def member(self, structure: int, *path: str) -> Member | None:
         member = Member((), 0, structure)
@@ -81,6 +103,26 @@ class GoTypes:
         """A byte of flags, a length and the text."""
         length = int.from_bytes(self._elf.read(address + 1, 1), "little")
         return bytes(self._elf.read(address + 2, length)).decode(errors="replace")
+
+    def _half_word(self, address: int) -> int:
+        return int.from_bytes(self._elf.read(address, 4), "little")
+
+    def _names(self, name: str) -> Iterator[int]:
+        return (at - 1 for at in self._occurrences(b"%c%b" % (len(name), name.encode())))
+
+    @cached_property
+    def goroutine(self) -> int:
+        return self.structure("runtime", "atomicstatus", "trackingSeq") or 0
+
+    @cached_property
+    def _base(self) -> int:
+        """What the offsets of types' names count from. A type shares its pointer's name."""
+        thread = self.member(self.goroutine, "m") if self.goroutine else None
+        for text in self._names("*runtime.g") if thread else ():
+            base = text - self._half_word(self.goroutine + _NAME)
+            if thread and self._name(base + self._half_word(thread.type + _NAME)) == "*runtime.m":
+                return base
+        return 0
 
     def _word(self, address: int) -> int:
         return self._relocated.get(address) or int.from_bytes(self._elf.read(address, 8), "little")

@@ -87,4 +87,6 @@ def _argument(reading: Reading) -> Argument:
     form = Form.COUNTED_AT if reading.counted else Form.C_STRING
     form = Form.NOTHING if reading.program else form
     form = Form.INTEGER if reading.field is RequestField.IS_STREAM else form
-    return Argument(reading.field, reading.index, reading.loads, reading.offset, form)
+    is_reply = reading.field is RequestField.REPLY
+    form = Form.REPLY if is_reply else form
+    return Argument(reading.field, reading.index, reading.loads, reading.offset, form, is_reply)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 )
 
 const slow = 300 * time.Millisecond
@@ -35,6 +36,17 @@ func (service) Check(context.Context, *health.HealthCheckRequest) (*health.Healt
 func (service) Watch(*health.HealthCheckRequest, health.Health_WatchServer) error {
 	time.Sleep(slow)
 	return nil
+}
+
+// Client 0 sends none. The others' trace IDs are their numbers, among more and more other keys.
+func withParent(ctx context.Context, client int) context.Context {
+	for i := 0; i < client*client*2; i++ {
+		ctx = metadata.AppendToOutgoingContext(ctx, fmt.Sprintf("x-filler-%02d", i), "secret")
+	}
+	if client == 0 {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, "traceparent", fmt.Sprintf("00-%032x-00000000000000ab-01", client))
 }
 
 func main() {
@@ -55,15 +67,15 @@ func main() {
 		var clients sync.WaitGroup
 		for i := 0; i < 4; i++ {
 			clients.Add(1)
-			go func() {
+			go func(i int) {
 				defer clients.Done()
 				for j := 0; j < 25; j++ {
 					client.List(ctx, &health.HealthListRequest{})
 				}
-				client.Check(ctx, &health.HealthCheckRequest{})
+				client.Check(withParent(ctx, i), &health.HealthCheckRequest{})
 				stream, _ := client.Watch(ctx, &health.HealthCheckRequest{})
 				stream.Recv()
-			}()
+			}(i)
 		}
 		browser.Get(web.URL + "/h2c?secret")
 		clients.Wait()
