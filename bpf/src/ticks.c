@@ -1,4 +1,5 @@
 /* Programs on perf events. Each returns 0, so that the event itself records nothing. */
+#include "nmi_x86_64.h"
 
 #define THINNING 512     /* records are at least this share of a call's age apart */
 #define TIME_PER_BYTE 48 /* in nanoseconds: a strand writes at most about 20 MB a second */
@@ -9,6 +10,12 @@ struct perf_context {
 	struct pt_regs regs;
 	u64 sample_period;
 };
+
+static bool has_user_regs(struct perf_context *ctx)
+{
+	return !interrupted_kernel(&ctx->regs) ||
+	       !user_regs_in_flux(ctx->regs.sp, user_regs_address());
+}
 
 static struct stack_record *sample(struct perf_context *ctx, struct strand *strand, u64 top, bool lbr)
 {
@@ -58,6 +65,9 @@ static bool tick_in_call(struct perf_context *ctx, u64 as_holder)
 /* The constant is the event's period in nanoseconds. */
 int on_tick(struct perf_context *ctx)
 {
+	if (!has_user_regs(ctx))
+		return 0;
+
 	u64 length = holder_tick(constant());
 	/* The verifier knows nothing of a copy, so it walks what follows once, whatever came before. */
 	u64 as_holder = kernel_word((u64)&length);
@@ -83,7 +93,7 @@ int on_counter(struct perf_context *ctx)
 	if (!strand || index >= MAX_EVENTS)
 		return 0;
 	now = bpf_ktime_get_ns();
-	sp = user_stack_pointer();
+	sp = has_user_regs(ctx) ? user_stack_pointer() : 0;
 	scan_calls(&open, strand, sp, interrupted_kernel(&ctx->regs), now);
 	if (!open.top)
 		return 0;
@@ -91,6 +101,8 @@ int on_counter(struct perf_context *ctx)
 	before = strand->totals.counts[index];
 	strand->totals.counts[index] = before + period;
 	counter->samples++;
+	if (!sp) /* the events are counted, and go to the record before */
+		return 0;
 	place = user_instruction_pointer() ^ sp << 16;
 	if (counter->samples < counter->next &&
 	    (place == counter->place || counter->records >= COUNTER_RECORDS))

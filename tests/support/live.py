@@ -80,7 +80,7 @@ def started(*command, **popen):
 class Attached:
     """`tailsnap attach`, with its probes live inside the `with` block."""
 
-    def __init__(self, pids, *options):
+    def __init__(self, pids, *options, prefix=()):
         self._directory = tempfile.TemporaryDirectory()
         self._output = Path(self._directory.name, "traces.jsonl")
         self._log = Path(self._directory.name, "log")
@@ -89,7 +89,7 @@ class Attached:
         command = [TAILSNAP, "attach", "--pid", pids, "--sampling", "--quiet", "-o", self._output]
         with self._log.open("w") as log:
             command += ["--metrics-address", self.address, *options]
-            self.process = subprocess.Popen(command, stderr=log)
+            self.process = subprocess.Popen([*prefix, *command], stderr=log)
 
     def __enter__(self):
         def settled():
