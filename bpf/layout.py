@@ -58,7 +58,7 @@ SiteFlag = IntFlag(
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
 HolderEvent = IntEnum("HolderEvent", "RESUMING WAKING", start=0)
-RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES", start=0)
+RecordData = IntEnum("RecordData", "MEMORY CALLCHAIN BRANCHES MEMORY_AND_BRANCHES", start=0)
 SectionOf = IntEnum("SectionOf", "TICK WAIT", start=0)
 DescriptorKind = IntEnum("DescriptorKind", "NONE SOCKET STORAGE OTHER", start=0)
 TargetFlag = IntFlag("TargetFlag", "BLOCK_IO FAULT NOTHING SEVERAL EPOLL")

@@ -49,6 +49,7 @@ CAUSE_KIND = "tailsnap.cause.kind"
 CAUSE_TIME = "tailsnap.cause.time_ns"  # of that kind, in that function, in this call
 CAUSE_NORMAL = "tailsnap.cause.normal_ns"  # the same in a normal call; absent with too few of them
 NORMAL_CALLS = "tailsnap.normal_calls"
+ESTIMATED_EVENTS = "tailsnap.estimated_events"  # counters that shared a register, space-separated
 
 # On any span.
 NORMAL = "tailsnap.normal_ns"  # absent with too few normal calls

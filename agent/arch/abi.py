@@ -1,5 +1,6 @@
 """Registers, by their DWARF numbers, and how the kernel, perf and ELF number things."""
 
+from .x86_64.calls import LONGEST_INSTRUCTION, is_direct_call
 from .x86_64.elf import DISPLAY_NAME, ELF_MACHINE, RELATIVE_RELOCATION, may_use_shadow_stack
 from .x86_64.perf_registers import ARCH, KERNEL_TEXT, REGISTER_MASK, to_dwarf_order, to_perf_order
 from .x86_64.registers import (
@@ -26,12 +27,14 @@ __all__ = [
     "FRAME_POINTER",
     "INSTRUCTION_POINTER",
     "KERNEL_TEXT",
+    "LONGEST_INSTRUCTION",
     "REGISTER_MASK",
     "REGISTER_WORDS",
     "RELATIVE_RELOCATION",
     "STACK_POINTER",
     "SYSCALL_ARGUMENTS",
     "dwarf_registers",
+    "is_direct_call",
     "may_use_shadow_stack",
     "syscall_name",
     "to_dwarf_order",

@@ -11,7 +11,16 @@ from ...exporters.attributes import THRESHOLD_QUANTILE
 from ...exporters.model import Attributes
 from ...exporters.text import printable
 from ..hardware.choice import Choice
-from ..model.snapshot import Call, Outcome, PtRecording, Region, Snapshot, Thread
+from ..model.snapshot import (
+    Call,
+    CallgraphMode,
+    Mode,
+    Outcome,
+    PtRecording,
+    Region,
+    Snapshot,
+    Thread,
+)
 from ..targets.regions import ProcessFiles
 from .arguments import argument_values, request_fields
 from .attached import AttachedTrigger
@@ -36,6 +45,7 @@ class Capture:
     call: Call | None = None  # without what the records have yet to tell
     ending: layout.Ending | None = None
     on_refuted: Callable[[], None] | None = None
+    estimated_events: tuple[int, ...] = ()  # by index
 
     @classmethod
     def of_call(
@@ -78,11 +88,21 @@ class Capture:
             gaps=tuple((start, end) for start, end, _ in gaps),
             epoch_offset=time.time_ns() - time.monotonic_ns(),
             lbr_depth=choice.lbr_depth,
+            estimated_events=tuple(events[index] for index in self.estimated_events),
         )
         if call and ending:
             call = replace(call, callers=records.callers(include_kernel))
             snapshot = replace(snapshot, call=_with_totals(call, ending, snapshot, events))
         return snapshot, sum(count for _, _, count in gaps)
+
+
+def as_recorded(snapshot: Snapshot) -> Snapshot:
+    """Not every thread has Intel PT or a usable LBR, and a trace says what it rests on."""
+    if snapshot.pt and snapshot.interpreter:  # all that it saw is the interpreter's machinery
+        snapshot = replace(snapshot, pt=None)
+    if snapshot.callgraph.uses_lbr and not any(each.stack.branches for each in snapshot.samples):
+        snapshot = replace(snapshot, callgraph=CallgraphMode.DWARF)
+    return snapshot if snapshot.pt else replace(snapshot, mode=Mode.SAMPLING)
 
 
 def _call(attached: AttachedTrigger, ending: layout.Ending, outcome: Outcome) -> Call:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...bpf import layout
 from ...bpf.layout import CallFlag, EndingFlag, Verdict
@@ -12,23 +11,23 @@ from ...bpf.programs import Programs
 from ...bpf.socket_layout import is_request
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
-from ..model.snapshot import Outcome, PtRecording, Region
+from ..model.snapshot import Outcome, Region
 from ..targets import procfs
 from ..targets.regions import ProcessFiles
 from .attached import AttachedTrigger, FindTrigger
 from .capture import Capture
 from .flight_recorder import FlightRecorder
+from .followed_threads import FollowedThreads
 from .following import FollowedCall, Following, call_id
 from .holders import holder_records
 from .ledger import Ledger
 from .normal_calls import SAMPLE_BYTES
 from .recorder import Recorder
 from .reports import Reports
+from .request_pt import with_pt
+from .threads import ThreadHardware
 from .tracking import events, steps
 from .tracking.events import CallId, Report
-
-if TYPE_CHECKING:
-    from .pt_recorder import PtRecorder
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +39,23 @@ class Dispatcher:
         self,
         programs: Programs,
         recorder: Recorder,
-        pt: "PtRecorder | None",
+        hardware: ThreadHardware,
         flight_recorder: FlightRecorder,
         ledger: Ledger,
         reports: Reports,
         metrics: Metrics,
         find_trigger: FindTrigger,
     ) -> None:
-        self.following = Following(programs, recorder, metrics, self._still_running, self._vanished)
+        threads = FollowedThreads(recorder, hardware)
+        self.following = Following(
+            programs, recorder, threads, metrics, self._still_running, self._vanished
+        )
         self._events = programs.events
         self._strands = programs.strands
         self._triggers = programs.triggers
         self._collect_holders = recorder.collect_holders
-        self._pt = pt
+        self._hardware = hardware
+        self._freeze = hardware.freeze
         self._flight_recorder = flight_recorder
         self._ledger = ledger
         self._reports = reports
@@ -116,6 +119,8 @@ class Dispatcher:
     def _nearing(self, key: layout.StrandKey) -> None:
         if not (strand := self._strands.get(key)):
             return
+        if not key.coroutine:
+            self._hardware.entered(strand.pid, strand.tid)
         for call in strand.calls:
             wanted = call.start and call.flags & CallFlag.FOLLOWED
             if wanted and (attached := self._find_trigger(strand.pid, call.trigger)):
@@ -132,10 +137,10 @@ class Dispatcher:
 
         def capture() -> Capture:
             assert attached
-            if is_request(ending.key):
-                return self._with_holders(self._capture_request(attached, ending))
             # First, because PT's history lasts only milliseconds.
             pt = self._freeze(ending.pid, ending.thread.tid)
+            if is_request(ending.key):
+                return self._with_holders(with_pt(self._capture_request(attached, ending), pt))
             outcome = _OUTCOMES[ending.outcome]
             if outcome is Outcome.SNAPSHOT:
                 records = self._flight_recorder.records(ending.pid, call.task, ending.time)
@@ -222,6 +227,3 @@ class Dispatcher:
         waits = capture.records.wait_headers()
         capture.records.add_holders(holder_records(waits, self._collect_holders, regions_of))
         return capture
-
-    def _freeze(self, pid: int, tid: int | None) -> PtRecording | None:
-        return self._pt.snapshot(pid, tid) if self._pt else None

@@ -17,6 +17,7 @@ from ...exporters.metrics import Metrics
 from ..perf.event import PerfEvent
 from ..perf.rings import OverwritingRing
 from .attached import AttachedTrigger
+from .followed_threads import FollowedThreads, working_thread
 from .record_set import RecordSet
 from .recorder import Recorder, writers
 from .requests import Requests
@@ -24,7 +25,6 @@ from .tracking.events import CallId
 
 CALL_BYTES = 16 << 20
 ALL_CALLS_BYTES = 64 << 20
-_FAST_TICKS_SECONDS = 0.1  # by then the call has a thousand samples
 _FIRST_COPY = 0.05
 _SLOWEST_COPY = 0.4
 _MANY_CALLS = 256  # beyond this, as with long polls, each is looked at less often
@@ -43,7 +43,6 @@ class FollowedCall:
     copied_to: int  # the time up to which its records have been copied out of the rings
     next_record: int
     records: RecordSet = field(default_factory=lambda: RecordSet(CALL_BYTES))
-    ticks: list[PerfEvent] = field(default_factory=list)
     breakpoint: PerfEvent | None = None
     was_rescued: bool = False  # since it was last looked at
     timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
@@ -59,22 +58,20 @@ class FollowedCall:
         call: layout.CallState = next(each for each in strand.calls if each.start == self.id.start)
         return call
 
-    def stop_ticks(self) -> None:
-        while self.ticks:
-            self.ticks.pop().close()
-
 
 class Following:
     def __init__(
         self,
         programs: Programs,
         recorder: Recorder,
+        threads: FollowedThreads,
         metrics: Metrics,
         on_hang: Callable[[FollowedCall, layout.Strand], None],
         on_vanished: Callable[[CallId], None],
     ) -> None:
         self._programs = programs
         self._recorder = recorder
+        self._threads = threads
         self._metrics = metrics
         self.requests = Requests(programs, recorder)
         self._on_hang = on_hang
@@ -91,9 +88,7 @@ class Following:
         self._keep_rings()
         self._arm(followed, strand)
         later = self._loop.call_later
-        if self._recorder.has_fast_ticks and strand.tid:
-            followed.ticks = self._recorder.fast_ticks(strand.tid)
-            followed.timers["ticks"] = later(_FAST_TICKS_SECONDS, followed.stop_ticks)
+        self._threads.add(followed.id, working_thread(self._programs, strand))
         self._copy_records(followed, strand.cpus, strand.totals.records)
         followed.timers["look"] = later(_FIRST_COPY, self._look, followed, _FIRST_COPY)
         if after := followed.attached.trigger.still_running_after:
@@ -146,6 +141,7 @@ class Following:
             return
         idle = strand.totals.records == followed.next_record and not followed.was_rescued
         followed.was_rescued = False
+        self._threads.add(followed.id, working_thread(self._programs, strand))
         interval = min(2 * interval, _SLOWEST_COPY) if idle else _FIRST_COPY
         followed.records.limit = min(CALL_BYTES, ALL_CALLS_BYTES // len(self._calls))
         self._copy_records(followed, strand.cpus, strand.totals.records)
@@ -195,7 +191,7 @@ class Following:
     def release(self, call: CallId) -> None:
         followed = self._calls.pop(call)
         self._keep_rings()
-        followed.stop_ticks()
+        self._threads.release(call)
         if followed.breakpoint:
             followed.breakpoint.close()
         for timer in followed.timers.values():

@@ -1,4 +1,4 @@
-"""Intel PT for every thread of the watched processes, within one budget of memory."""
+"""Intel PT rings for threads, within one budget of memory."""
 
 import errno
 import logging
@@ -79,6 +79,22 @@ class PtRecorder:
         with self._lock:
             return frozenset(t.tid for t in self._threads.values() if not (t.event or t.removed))
 
+    @property
+    def is_full(self) -> bool:
+        """Whether one more ring would make others shrink, or be refused."""
+        with self._lock:
+            return self._in_use() >= min(BUDGET // self._largest, self._max_rings)
+
+    def has_ring(self, tid: int) -> bool:
+        with self._lock:
+            return bool((thread := self._threads.get(tid)) and thread.event and not thread.removed)
+
+    def drop(self, tid: int) -> None:
+        """Frees a thread's ring at once."""
+        with self._lock:
+            if thread := self._threads.get(tid):
+                self._forget(thread)
+
     def add_process(self, pid: int) -> None:
         if tids := thread_ids(pid):
             self._add(pid, sorted(tids))
@@ -146,6 +162,9 @@ class PtRecorder:
     def _of(self, pid: int) -> list[_Thread]:
         return [thread for thread in self._threads.values() if thread.pid == pid]
 
+    def _in_use(self) -> int:
+        return sum(1 for thread in self._threads.values() if thread.event and not thread.removed)
+
     def _add(self, pid: int, tids: list[int]) -> None:
         with self._lock:
             self._expire(time.monotonic())
@@ -157,7 +176,7 @@ class PtRecorder:
                 if known:  # a thread can have only one PT event
                     self._forget(known)
                 new.append(_Thread(pid, tid))
-            wanted = len(new) + sum(1 for t in self._threads.values() if t.event and not t.removed)
+            wanted = len(new) + self._in_use()
             share = 1 << (BUDGET // max(wanted, 1)).bit_length() >> 1
             size = min(self._largest, max(share, SMALLEST_RING))
             for thread in new:

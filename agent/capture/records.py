@@ -23,11 +23,14 @@ def stack_of(record: bytes, include_kernel: bool) -> Stack | None:
     ip = registers[INSTRUCTION_POINTER]
     if header.data_kind == layout.RecordData.MEMORY:
         return Stack(ip, kernel=kernel, registers=registers, memory=data, section=section)
+    memory = b""
+    if header.data_kind == layout.RecordData.MEMORY_AND_BRANCHES:
+        memory, data = data, section
     words = array("Q", data)
     if header.data_kind == layout.RecordData.CALLCHAIN:
         return Stack(ip, tuple(words), kernel, registers, section=section)
     branches = tuple(zip(words[::3], words[1::3], strict=True))
-    return Stack(ip, (), kernel, registers, branches=branches, branch_index=header.branch_index)
+    return Stack(ip, (), kernel, registers, memory, branches, header.branch_index)
 
 
 def wait_of(record: bytes, include_kernel: bool) -> Wait:

@@ -23,7 +23,7 @@ from ..model.profile import DecodeResult, Summary
 from ..model.snapshot import Snapshot
 from ..sandbox.worker import Worker
 from ..tree.root_span import bare_trace
-from .capture import Capture
+from .capture import Capture, as_recorded
 from .debug_perf import keep_snapshot
 from .ledger import Ledger
 from .normal_calls import NormalCalls
@@ -125,7 +125,8 @@ class Reports:
             lambda: capture.snapshot(self._choice, kernel, regions)
         )
         live = capture.files.interpreter
-        return replace(snapshot, interpreter=live.loaded if live else None), overwritten
+        snapshot = replace(snapshot, interpreter=live.loaded if live else None)
+        return as_recorded(snapshot), overwritten
 
     def _with_answers(self, snapshot: Snapshot, capture: Capture) -> Snapshot:
         """So that it decodes the same without its process."""

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
+from ..model.snapshot import PtRecording
 from ..perf.event import PerfEvent
 from ..targets.procfs import thread_ids
+from .pt_allotment import PtAllotment, Scope
 from .recorder import Recorder
 
 if TYPE_CHECKING:
@@ -15,10 +17,15 @@ if TYPE_CHECKING:
 
 class ThreadHardware:
     def __init__(
-        self, recorder: Recorder, pt: "PtRecorder | None", lbr: bool, metrics: Metrics
+        self,
+        recorder: Recorder,
+        pt: "PtRecorder | None",
+        lbr: bool,
+        metrics: Metrics,
     ) -> None:
         self._recorder = recorder
         self._pt = pt
+        self._allotment = PtAllotment(pt) if pt else None
         self._lbr = lbr
         self._metrics = metrics
         self._lbr_events: dict[int, list[PerfEvent]] = {}
@@ -29,32 +36,50 @@ class ThreadHardware:
         return self._pt.ring_bytes if self._pt else 0
 
     def add_process(self, pid: int) -> None:
-        if self._pt:
-            self._pt.add_process(pid)
-            self._count_uncovered()
         if self._lbr:
             events = (self._recorder.keep_lbr(tid) for tid in thread_ids(pid))
             self._lbr_events[pid] = [event for each in events for event in each]
 
+    def set_scope(self, pid: int, scope: Scope) -> None:
+        if self._allotment:
+            self._allotment.set_scope(pid, scope)
+            self._count_uncovered()
+
     def remove_process(self, pid: int) -> None:
-        if self._pt:
-            self._pt.remove_process(pid)
+        self.set_scope(pid, Scope.NOTHING)
         for event in self._lbr_events.pop(pid, ()):
             event.close()
 
     def add_thread(self, pid: int, tid: int) -> None:
-        if self._pt:
-            self._pt.add_thread(pid, tid)
+        if self._allotment:
+            self._allotment.add_thread(pid, tid)
             self._count_uncovered()
 
     def remove_thread(self, tid: int) -> None:
-        if self._pt:
-            self._pt.remove_thread(tid)
+        if self._allotment:
+            self._allotment.remove_thread(tid)
 
-    def _count_uncovered(self) -> None:
+    def entered(self, pid: int, tid: int) -> None:
+        if self._allotment:
+            self._allotment.entered(pid, tid)
+            self._count_uncovered()
+
+    def follow(self, pid: int, tid: int) -> None:
+        if self._allotment:
+            self._count_uncovered(not self._allotment.follow(pid, tid))
+
+    def unfollow(self, tid: int) -> None:
+        if self._allotment:
+            self._allotment.unfollow(tid)
+
+    def freeze(self, pid: int, tid: int | None) -> PtRecording | None:
+        """Intel PT's history of one thread, or of all that have any."""
+        return self._pt.snapshot(pid, tid) if self._pt else None
+
+    def _count_uncovered(self, turned_away: int = 0) -> None:
         uncovered = len(self._pt.uncovered) if self._pt else 0
         more, self._uncovered = max(0, uncovered - self._uncovered), uncovered
-        self._metrics.add(catalogue.LOST_RECORDS, more, reason="pt_thread_uncovered")
+        self._metrics.add(catalogue.LOST_RECORDS, more + turned_away, reason="pt_thread_uncovered")
 
     async def keep_draining(self, seconds: float) -> None:
         while self._pt:

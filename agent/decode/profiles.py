@@ -2,14 +2,17 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
+from ...exporters.attributes import ESTIMATED_EVENTS
 from ..model.call_events import CallEvents, Frame
 from ..model.profile import Profile, SelfCounts
-from ..model.snapshot import Call, Snapshot, Thread, Wait, thread_call
+from ..model.snapshot import Call, Outcome, Snapshot, Thread, Wait, thread_call
 from .exact_counts import exact_counts
 from .paths import FrameIndex
 from .pt.splice import splice, with_waits
+from .pt.turn import from_turn
 from .runs import absorb_remaining_waits, cut_into_runs
 from .sampled import sampled_events
 from .states import blocked_frame, kinds_of, runnable_frame, times_of
@@ -42,8 +45,12 @@ def call_profile(
         counts.update(its_counts)
         return calls
 
-    if exact:
-        timeline = splice(call, _with_waits(exact, samples), sampled).events
+    cut = call
+    if exact and snapshot.pt and (turn_start := snapshot.pt.turn_start):
+        exact = from_turn(exact, turn_start, _stacks_newest_first(samples, index))
+        cut = replace(call, outcome=Outcome.SNAPSHOT)  # it has no frame, and keeps all the callers
+    if exact and exact.events:
+        timeline = splice(cut, _with_waits(exact, samples), sampled).events
         counts.update(exact_counts(timeline, samples.between(sampled_until, _NEVER), index.frames))
     else:
         timeline = sampled(end)
@@ -81,6 +88,9 @@ def thread_profile(
 def _profile(
     snapshot: Snapshot, call: Call, samples: ThreadSamples, timeline: CallEvents, counts: SelfCounts
 ) -> Profile:
+    if snapshot.estimated_events:
+        marked = {ESTIMATED_EVENTS: " ".join(snapshot.estimated_events)}
+        call = replace(call, attributes={**call.attributes, **marked})
     return Profile(
         call,
         snapshot.mode,
@@ -91,6 +101,12 @@ def _profile(
         counts,
         [(sample.time, sample.event or "", sample.period) for sample in samples.counts],
     )
+
+
+def _stacks_newest_first(samples: ThreadSamples, index: FrameIndex) -> Iterator[list[Frame]]:
+    paths = [(tick.time, tick.path) for tick in samples.ticks]
+    paths += ((wait.start, path) for wait, path in samples.waits if path)
+    return ([index.frames[number] for number in path] for _, path in sorted(paths, reverse=True))
 
 
 def _with_waits(exact: CallEvents, samples: ThreadSamples) -> CallEvents:

@@ -193,6 +193,7 @@ class PtRecording:
     max_nonturbo_ratio: int = 0
     kernel: bool = False  # whether kernel code was traced too
     switches: tuple[Switch, ...] = ()  # for per-CPU buffers
+    turn_start: int = 0  # of a request's last turn; what came before may be another request's
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,3 +215,4 @@ class Snapshot:
     epoch_offset: int = 0  # add it to a time here for nanoseconds since the epoch
     lbr_depth: int = 0
     interpreter: LoadedInterpreter | None = None
+    estimated_events: tuple[str, ...] = ()  # those that shared a register, and were scaled up

@@ -97,7 +97,7 @@ class Tracer:
         dispatcher = Dispatcher(
             services.programs,
             kernel.recorder,
-            kernel.pt,
+            hardware,
             history,
             ledger,
             self.reports,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ..capture.flight_recorder import FlightRecorder
+from ..capture.pt_allotment import Scope
 from ..capture.recorder import Recorder
 from ..capture.threads import ThreadHardware
 from .services import Services
@@ -31,6 +32,7 @@ class RecordingControl:
     def prepare(self, watch: Watch) -> None:
         """Before its probes go live."""
         self._history.record(watch.pid, watch.needs_history)
+        self._hardware.set_scope(watch.pid, _pt_scope(watch))
         self._recorder.tick(self._watches)
 
     def remove(self, watch: Watch) -> None:
@@ -40,9 +42,17 @@ class RecordingControl:
     def settle(self) -> None:
         """After any change of watches or their probes."""
         self._recorder.tick(self._watches)
+        for watch in self._watches.values():
+            self._hardware.set_scope(watch.pid, _pt_scope(watch))
         self.time_deadlines()
         count_processes(self._services, self._watches)
 
     def time_deadlines(self) -> None:
         period = self._services.table.deadline_timer_period() if self._watches else None
         self._recorder.check_deadlines(period)
+
+
+def _pt_scope(watch: Watch) -> Scope:
+    if watch.image.files.interpreter:  # Intel PT would see only its machinery
+        return Scope.NOTHING
+    return Scope.EVERY_THREAD if watch.needs_history else Scope.CALLS

@@ -160,7 +160,7 @@ enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* +
 /* For `followed`. A call's record may go to the holders' ring as well. */
 enum ring_flag { RING_FOLLOWED = 1, RING_HOLDERS = 2, RING_HOLDERS_ONLY = 4 };
 enum holder_event { HOLDER_RESUMING, HOLDER_WAKING };
-enum record_data { DATA_MEMORY, DATA_CALLCHAIN, DATA_BRANCHES };
+enum record_data { DATA_MEMORY, DATA_CALLCHAIN, DATA_BRANCHES, DATA_MEMORY_AND_BRANCHES };
 
 struct record_header {
 	u64 time;

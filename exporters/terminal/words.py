@@ -154,6 +154,8 @@ def counters(row: Row) -> Iterator[str]:
     for key in row.events():
         if total := row.total(key):
             yield f"{_count(total)} {key.removeprefix(names.EVENT_PREFIX)}"
+    if scaled := str(row.first(names.ESTIMATED_EVENTS) or "").split():
+        yield f"estimated from a shared register: {', '.join(scaled)}"
 
 
 def clock(trace: Trace) -> str:

@@ -291,6 +291,7 @@ class PtRecordingV1(msgspec.Struct, frozen=True):
     max_nonturbo_ratio: int = 0
     kernel: bool = False
     switches: tuple[SwitchV1, ...] = ()
+    turn_start: int = 0
 
     @classmethod
     def of(cls, pt: model.PtRecording) -> Self:
@@ -307,6 +308,7 @@ class PtRecordingV1(msgspec.Struct, frozen=True):
             max_nonturbo_ratio=pt.max_nonturbo_ratio,
             kernel=pt.kernel,
             switches=tuple(map(SwitchV1.of, pt.switches)),
+            turn_start=pt.turn_start,
         )
 
     def load(self) -> model.PtRecording:
@@ -323,6 +325,7 @@ class PtRecordingV1(msgspec.Struct, frozen=True):
             max_nonturbo_ratio=self.max_nonturbo_ratio,
             kernel=self.kernel,
             switches=tuple(each.load() for each in self.switches),
+            turn_start=self.turn_start,
         )
 
 
@@ -372,6 +375,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
     epoch_offset: int = 0
     lbr_depth: int = 0
     interpreter: InterpreterV1 | None = None
+    estimated_events: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, snapshot: model.Snapshot) -> Self:
@@ -387,6 +391,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
             epoch_offset=snapshot.epoch_offset,
             lbr_depth=snapshot.lbr_depth,
             interpreter=InterpreterV1.of(snapshot.interpreter) if snapshot.interpreter else None,
+            estimated_events=snapshot.estimated_events,
         )
 
     def load(self) -> model.Snapshot:
@@ -403,6 +408,7 @@ class SnapshotV1(msgspec.Struct, frozen=True):
             epoch_offset=self.epoch_offset,
             lbr_depth=self.lbr_depth,
             interpreter=self.interpreter.load() if self.interpreter else None,
+            estimated_events=self.estimated_events,
         )
 
 

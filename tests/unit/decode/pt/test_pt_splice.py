@@ -1,35 +1,9 @@
 """Exact events joined with waits, and with the samples from before them."""
 
-import re
-from array import array
-
+from support.call_events import events_of, text_of
 from tailsnap.agent.decode.pt.splice import splice, with_waits
-from tailsnap.agent.model.call_events import ESTIMATED, FLAG_BITS, LEAVE, RESUMED, CallEvents, Frame
+from tailsnap.agent.model.call_events import Frame
 from tailsnap.agent.model.snapshot import Call, Outcome, Thread, Wait
-
-MARKS = {"": 0, "~": RESUMED, "?": ESTIMATED}
-
-
-def events_of(text):
-    """`a 1( ~b 2( )3 )4`: a name, its start and later its end. ~ is resumed, and ? estimated."""
-    frames, events = [], array("q")
-    for mark, name, start, end in re.findall(r"([~?]?)([^\s~?)]\S*) (\d+)\(|\)(\d+)", text):
-        if end:
-            events.extend((int(end), LEAVE))
-        else:
-            events.extend((int(start), len(frames) << FLAG_BITS | MARKS[mark]))
-            frames.append(Frame(name))
-    return CallEvents(frames, events)
-
-
-def text_of(calls):
-    marks = {flags: mark for mark, flags in MARKS.items()}
-    return " ".join(
-        f"){time}"
-        if code == LEAVE
-        else f"{marks[code & 3]}{calls.frames[code >> FLAG_BITS].name} {time}("
-        for time, code in zip(calls.events[::2], calls.events[1::2], strict=True)
-    )
 
 
 def spliced(exact, start, end, sampled=None, outcome=Outcome.RETURNED, return_address=1):
