@@ -20,7 +20,7 @@ from .errors import BccMissingError, BpfError
 _HERE = Path(__file__).parent
 _SOURCES = (
     *("maps", "x86_64", "runtimes", "stacks", "strands", "open_coroutines"),
-    *("records", "sections"),
+    *("records", "sections", "lbr", "counters"),
     *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),
     "thread_context",

@@ -1,8 +1,6 @@
 /* Copying a stack into a record, and a record into a ring. */
 
 #define MAX_FRAMES 127
-#define MAX_BRANCHES 32
-#define BRANCH_BYTES 24
 #define CALLER_BYTES 512 /* copied past the call's own frames */
 /* Values for the top of a copy, where no frame marks it. */
 #define UNFRAMED ((u64)-2)
@@ -123,18 +121,6 @@ static void copy_kernel_stack(void *ctx, struct stack_record *record)
 	s64 bytes = INCLUDE_KERNEL ? bpf_get_stack(ctx, record->data, KERNEL_FRAMES * 8, 0) : 0;
 
 	record->header.kernel_bytes = bytes > 0 ? bytes : 0;
-}
-
-static void copy_branches(void *ctx, struct stack_record *record)
-{
-	s64 bytes = bpf_read_branch_records(ctx, user_data(record), MAX_BRANCHES * BRANCH_BYTES, 0);
-	u64 sample = kernel_word(kernel_word((u64)&ctx) + OFFSET_bpf_perf_event_data_kern_data);
-	u64 branches = kernel_word(sample + OFFSET_perf_sample_data_br_stack);
-
-	record->header.data_kind = DATA_BRANCHES;
-	record->header.task = record->header.section_bytes = 0;
-	record->header.data_bytes = (s32)bytes > 0 ? bytes : 0;
-	record->header.branch_index = kernel_word(branches + OFFSET_perf_branch_stack_hw_idx);
 }
 
 static void stamp(struct stack_record *record, struct strand *strand, u64 now)

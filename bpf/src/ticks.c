@@ -27,8 +27,8 @@ static struct stack_record *sample(struct perf_context *ctx, struct strand *stra
 	read_user_regs(&record->header.regs);
 	if (interrupted_kernel(&ctx->regs))
 		rewind_trap(&record->header.regs, strand);
-	if (lbr && !is_interpreted(strand)) /* its frames find their places by stack pointers */
-		copy_branches(ctx, record);
+	if (lbr)
+		copy_branches_or_stack(ctx, record, strand, top);
 	else
 		copy_stack(record, strand, top);
 	copy_kernel_stack(ctx, record);
@@ -79,18 +79,21 @@ int on_tick(struct perf_context *ctx)
 
 #if EXTRA_EVENTS
 /*
- * The constant is the counter's index. The count is exact. A record stands for the events from
- * its own to the next record's, so a run of events in one place needs few records.
+ * The constant is the counter's index. The count is exact unless it is scaled. A record stands for
+ * the events from its own to the next record's, so a run of events in one place needs few records.
  */
 int on_counter(struct perf_context *ctx)
 {
 	struct strand *strand = current_strand();
-	u64 index = constant(), now, before, place, sp, period = ctx->sample_period;
+	u64 index = constant(), now, before, place, sp, period;
 	struct counter_state *counter;
 	struct stack_record *record;
 	struct open_calls open;
 
-	if (!strand || index >= MAX_EVENTS)
+	if (index >= MAX_EVENTS)
+		return 0;
+	period = scaled_period(ctx, index, ctx->sample_period); /* any thread's sample shows sharing */
+	if (!strand)
 		return 0;
 	now = bpf_ktime_get_ns();
 	sp = has_user_regs(ctx) ? user_stack_pointer() : 0;
