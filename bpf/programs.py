@@ -11,7 +11,7 @@ from .attachments import Attachments
 from .compiler import compile_more, compile_programs
 from .hooked_calls import HookedCalls
 from .interpreters import Interpreters
-from .lengths import Lengths
+from .lengths import Lengths, length_copies
 from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
@@ -55,6 +55,7 @@ class Programs:
             "INCLUDE_KERNEL": int(options.include_kernel),
             "EXTRA_EVENTS": options.extra_events,
             "POSSIBLE_CPUS": cpus,
+            "LENGTH_COPIES": length_copies(cpus),
         }
         if namespace := foreign_pid_namespace():
             defines["PID_NAMESPACE"] = namespace
@@ -67,7 +68,7 @@ class Programs:
 
         maps = Maps(self._compiled.maps)
         self.triggers = Triggers(maps, cpus)
-        self.lengths = Lengths(maps)
+        self.lengths = Lengths(maps, cpus)
         self.attachments = Attachments(maps)
         self.strands = Strands(
             maps, lambda key: self.sockets.request(key) if self.sockets else None

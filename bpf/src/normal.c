@@ -4,8 +4,10 @@
 #define FIRST_SAMPLES 32  /* are all taken */
 #define EARLY_SAMPLES 128 /* come at EARLY_RATE a second, and later ones at 1 */
 #define EARLY_RATE 8
+#define COUNTS_A_SECOND 256
 
-BPF_HASH(call_lengths, u32, struct call_lengths, MAX_MEASURED_TRIGGERS); /* Python adds the keys */
+/* A histogram for each CPU would be too large, so CPUs share a few. Python adds the keys. */
+BPF_HASH(call_lengths, u32, struct call_lengths, MAX_MEASURED_TRIGGERS * LENGTH_COPIES);
 BPF_ARRAY(normal_samplers, struct normal_sampler, MAX_TRIGGERS);
 
 /*
@@ -18,7 +20,8 @@ BPF_ARRAY(normal_samplers, struct normal_sampler, MAX_TRIGGERS);
 
 static void count_length(u32 index, u64 duration, u64 threshold)
 {
-	struct call_lengths *lengths = call_lengths.lookup(&index);
+	u32 key = bpf_get_smp_processor_id() % LENGTH_COPIES * MAX_TRIGGERS + index;
+	struct call_lengths *lengths = call_lengths.lookup(&key);
 	u64 units = duration / LENGTH_UNIT, bits = units >> (LENGTH_BITS + 1), shift, bucket;
 	u64 step = threshold / (2 * LENGTH_BUCKETS) + 1;
 	u64 fine = duration - threshold - 1 + step * (FINE_BUCKETS / 2);
@@ -40,12 +43,13 @@ static void count_length(u32 index, u64 duration, u64 threshold)
 
 /*
  * By chance, because the first call to end after a timer would tend to be a long one.
- * CPUs race for these counts, which costs only a sample more or less.
+ * CPUs race for these counts, which costs only a sample more or less. So that they seldom write
+ * to them, only one call in `step` is counted, and for that many.
  */
 static bool is_sampled(u32 index, u64 now)
 {
 	struct normal_sampler *sampler = normal_samplers.lookup(&index);
-	u64 elapsed, wanted;
+	u64 elapsed, wanted, step;
 
 	if (!sampler)
 		return false;
@@ -55,7 +59,9 @@ static bool is_sampled(u32 index, u64 now)
 		sampler->since = now;
 		sampler->seen = sampler->taken = 0;
 	}
-	sampler->seen++;
+	step = larger(sampler->rate, sampler->seen) / COUNTS_A_SECOND + 1;
+	if (step == 1 || bpf_get_prandom_u32() % step == 0)
+		sampler->seen += step;
 	wanted = sampler->total < EARLY_SAMPLES ? EARLY_RATE : 1;
 	if (sampler->total >= FIRST_SAMPLES &&
 	    (sampler->taken > 2 * wanted ||
