@@ -74,12 +74,12 @@ class Cluster:
         together = {"apiVersion": "v1", "kind": "List", "items": objects}
         return self.kubectl("apply", *flags, "--filename=-", input=json.dumps(together))
 
-    def install(self, namespace, values):
+    def install(self, namespace, values, *flags, chart=CHART):
         """Installs or upgrades the chart, and returns the agent's pod once it is ready."""
         repository, tag = images.AGENT.split(":")
         values = {"image": {"repository": repository, "tag": tag}, **values}
-        flags = "--install", "--create-namespace", f"--namespace={namespace}", "--values=-"
-        self.helm("upgrade", *flags, "tailsnap", CHART, input=json.dumps(values))
+        flags += "--install", "--create-namespace", f"--namespace={namespace}", "--values=-"
+        self.helm("upgrade", *flags, "tailsnap", chart, input=json.dumps(values))
         return self.pod(namespace, "daemonset/tailsnap")
 
     def pod(self, namespace, workload):

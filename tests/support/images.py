@@ -7,13 +7,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .programs import ROOT, build, require
+from .programs import ROOT, TARGETS, build, require
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tailsnap/cluster")
 BASE = "docker.io/library/debian:trixie-slim"
 AGENT = "localhost/tailsnap:e2e"
 PAUSE = "localhost/pause:1"
 WORKLOAD = "localhost/checkout:1"
+PYTHON_WORKLOAD = "localhost/python-shop:1"
 
 
 def buildah(*arguments):
@@ -44,15 +45,15 @@ def base_image():
     return BASE
 
 
-def agent_image():
+def agent_image(tag=AGENT, source=ROOT):
     """The project's Dockerfile. pip borrows the trust of this machine while it runs."""
     base_image()
     with tempfile.NamedTemporaryFile("w") as settings:
         settings.write("[global]\ncert = /etc/pip.crt\n")
         settings.flush()
         return build_image(
-            AGENT,
-            ROOT,
+            tag,
+            source,
             f"--volume={settings.name}:/etc/pip.conf:ro",
             f"--volume={Path(ssl.get_default_verify_paths().cafile).resolve()}:/etc/pip.crt:ro",
         )
@@ -72,6 +73,31 @@ def workload_image():
         ENTRYPOINT ["/app/checkout"]
     """
     return image_of(WORKLOAD, dockerfile, build("checkout.c"))
+
+
+def python_image():
+    """gunicorn and Flask on the distribution's own Python."""
+    dockerfile = f"""
+        FROM {base_image()}
+        RUN apt-get update && apt-get install --yes --no-install-recommends \\
+            gunicorn python3-fastapi python3-flask
+        COPY python_shop.py /app/
+        WORKDIR /app
+        USER 1000:1000
+        ENTRYPOINT ["gunicorn", "--bind", "0.0.0.0:8000", "python_shop:flask_app"]
+    """
+    return image_of(PYTHON_WORKLOAD, dockerfile, TARGETS / "python_shop.py")
+
+
+def run_in(tag, *command, directory, environment):
+    """With this machine's network, and `directory` at the same path. Gives all that it printed."""
+    container = buildah("from", "--pull-never", tag)
+    flags = ["--isolation=chroot", "--network=host", f"--volume={directory}:{directory}:ro"]
+    flags += [f"--env={name}={value}" for name, value in environment.items()]
+    try:
+        return buildah("run", *flags, container, "--", "sh", "-c", '"$@" 2>&1', "sh", *command)
+    finally:
+        buildah("rm", container)
 
 
 def archive(tag, path):

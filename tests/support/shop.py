@@ -37,11 +37,11 @@ class Site:
         self.agent = self.cluster.install(self.namespace, {"config": config, **values})
         return self.agent
 
-    def open_shop(self, name="checkout", annotations=None):
+    def open_shop(self, name="checkout", annotations=None, image=images.WORKLOAD):
         pod = {
             "metadata": {"labels": {"app": name}, "annotations": annotations},
             "spec": {
-                "containers": [{"name": "server", "image": images.WORKLOAD}],
+                "containers": [{"name": "server", "image": image}],
                 "terminationGracePeriodSeconds": 1,
             },
         }
