@@ -12,6 +12,10 @@ TRACEPARENT_BYTES = 80
 STATUS_BYTES = 16
 EXCHANGES = 1024
 JOBS = 1024
+SERVER_VERSIONS = 4096
+THREAD_SEATS = 128
+REQUEST_SEATS = 128
+SEAT_SCATTER = 0x9E3779B9
 REQUEST_MARK = 1 << 63
 
 TurnCause = IntEnum("TurnCause", "UNKNOWN ARRIVAL CLIENT SERVICE", start=0)
@@ -35,6 +39,10 @@ class Server(Structure):
 
 class ConnectionKey(Structure):
     _fields_ = _fields(pid=c_uint32, inode=c_uint32)
+
+
+class TlsKey(Structure):
+    _fields_ = _words("pid ssl")
 
 
 class PeerName(Structure):

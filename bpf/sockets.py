@@ -1,20 +1,22 @@
 """The kernel's state of the servers whose requests are timed at the socket."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from ctypes import Structure, c_uint32, c_uint64
 
 from . import socket_layout as layout
-from .btf import nested_offset
+from .btf import nested_offset, structure_id
 from .layout import StrandKey
 from .loading import ProgramType
 from .maps import Maps
+from .seats import SeatedTable
 from .socket_layout import ConnectionKey, OpenTurn, Request, ServiceExchange, UntimedReason
 
 SOURCES = tuple(
     f"sockets/{name}"
     for name in (
-        *("maps", "x86_64", "sock", "jobs", "turns", "services", "requests"),
+        *("maps", "tables", "x86_64", "sock", "jobs", "turns", "services", "requests"),
         *("http", "steps", "syscalls", "openssl"),
     )
 )
@@ -30,6 +32,7 @@ def socket_defines() -> dict[str, int]:
     return {
         "AT_SOCKETS": 1,
         "TIMER_PARTS": _TIMER_PARTS,
+        "REGISTERS_TYPE": structure_id("pt_regs"),
         "JIFFY": round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9),
         "LAST_RECEIVED_IN_SOCK": nested_offset("inet_connection_sock", "icsk_ack", "lrcvtime"),
     }
@@ -39,12 +42,34 @@ class _Unread(Structure):
     _fields_ = ()
 
 
+def _request_seat(key: StrandKey) -> int:
+    return int(key.coroutine * layout.SEAT_SCATTER % 2**32 * layout.REQUEST_SEATS >> 32)
+
+
 class Sockets:
     def __init__(self, maps: Maps, load: Callable[[str, ProgramType, int], int]) -> None:
         self._servers = maps.open("servers", c_uint32, layout.Server)
         self._connections = maps.open_prefix("connections", ConnectionKey, _Unread)
-        self._threads = maps.open_prefix("server_threads", c_uint32, OpenTurn)
-        self._requests = maps.open("requests", StrandKey, Request)
+        self._tls_connections = maps.open("tls_connections", layout.TlsKey, ConnectionKey)
+        self._versions = maps.open("server_versions", c_uint32, c_uint64)
+        self._served: dict[int, set[int]] = defaultdict(set)  # by place in `server_versions`
+        owners = maps.open("seat_owners", c_uint32, c_uint64)
+        self._requests = SeatedTable(
+            owners,
+            range(layout.REQUEST_SEATS),
+            maps.open("seated_requests", c_uint32, Request),
+            maps.open("requests", StrandKey, Request),
+            _request_seat,
+            lambda owner, request: StrandKey(owner, request.strand.key.id),
+        )
+        self._threads = SeatedTable(
+            owners,
+            range(layout.REQUEST_SEATS, layout.REQUEST_SEATS + layout.THREAD_SEATS),
+            maps.open_prefix("seated_threads", c_uint32, OpenTurn),
+            maps.open_prefix("server_threads", c_uint32, OpenTurn),
+            lambda thread: thread.value % layout.THREAD_SEATS,
+            lambda owner, _: c_uint32(owner),
+        )
         self._peers = maps.open("peers", c_uint64, layout.PeerName)
         self._exchanges = maps.open("exchanges", c_uint32, layout.ServiceExchanges)
         self._jobs = maps.open("pool_jobs", c_uint32, layout.Jobs)
@@ -66,11 +91,21 @@ class Sockets:
             self._servers[c_uint32(pid)] = layout.Server(numbers, known.hands_off if known else 0)
         else:
             self._servers.discard(c_uint32(pid))
+        self._announce(pid, is_served=bool(triggers))
+
+    def _announce(self, pid: int, *, is_served: bool) -> None:
+        """Threads keep a copy of their process's entry until its version changes."""
+        place = pid % layout.SERVER_VERSIONS
+        served = self._served[place]
+        (served.add if is_served else served.discard)(pid)
+        self._versions[c_uint32(place)] = c_uint64(time.monotonic_ns() if served else 0)
 
     def forget(self, pids: Collection[int]) -> None:
         """What is left of processes that are served no longer."""
         for connection in [key for key in self._connections if key.pid in pids]:
             self._connections.discard(connection)
+        for tls in [key for key in self._tls_connections if key.pid in pids]:
+            self._tls_connections.discard(tls)
         for request in [key for key in self._requests if key.id in pids]:
             self._requests.discard(request)
         for thread in list(self._threads):
@@ -107,6 +142,7 @@ class Sockets:
             return False
         server.hands_off = True
         self._servers[c_uint32(pid)] = server
+        self._announce(pid, is_served=True)
         return True
 
     def take_untimed(self, trigger: int) -> dict[UntimedReason, int]:

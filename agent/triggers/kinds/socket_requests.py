@@ -23,6 +23,7 @@ _TLS_FUNCTIONS = {
     "SSL_write_ex": TlsFunction.WRITES | TlsFunction.COUNTS_IN_MEMORY,
 }
 _SYSTEM_CALLS = Tracepoint("on_socket_exit", "sys_exit"), Tracepoint("on_socket_enter", "sys_enter")
+_EXITS = Tracepoint("on_server_thread_gone", "sched_process_exit")
 _UNIX_ARRIVALS = Tracepoint("on_data_ready", "sk_data_ready")  # from Linux 6.3
 
 
@@ -35,7 +36,7 @@ class SocketHooks(Hooks):
     @property
     def tracepoints(self) -> tuple[Tracepoint, ...]:
         arrivals = (_UNIX_ARRIVALS,) if has_tracepoint(_UNIX_ARRIVALS.name) else ()
-        return (*arrivals, *_SYSTEM_CALLS)
+        return (_EXITS, *arrivals, *_SYSTEM_CALLS)
 
     def probes(self, options: ProbeOptions) -> Iterator[Probe]:
         for start in self.starts:

@@ -39,14 +39,26 @@ static void consume(struct transfer *transfer, u64 bytes)
 	transfer->is_whole = false;
 }
 
-/* Up to eight bytes, and then zeros. */
-static u64 first_word(struct transfer *transfer)
+/* Copies the next bytes into the window, after what the message carries over. */
+static bool fill_window(struct server_thread *thread, struct message *message)
 {
-	u64 word = 0, size = smaller(transfer->piece, 8) - 1;
+	struct transfer *transfer = &thread->transfer;
+	u64 carried = message->state == HEAD ? smaller(message->carried, CARRY_BYTES) : 0;
+	u64 size = smaller(transfer->piece, PIECE_BYTES) - 1;
 
+	if (carried)
+		bpf_probe_read_kernel(thread->window, CARRY_BYTES, message->carry);
 	OPAQUE(size);
-	bpf_probe_read_user(&word, size % 8 + 1, (void *)transfer->address);
-	return word;
+	thread->at = thread->carried = carried;
+	thread->length = carried + size + 1;
+	return !bpf_probe_read_user(thread->window + carried, size % PIECE_BYTES + 1,
+				    (void *)transfer->address);
+}
+
+/* Up to eight of the window's bytes, and then zeros. */
+static u64 first_word(struct server_thread *thread)
+{
+	return *(u64 *)thread->window & -1ULL >> 8 * (8 - smaller(thread->length, 8));
 }
 
 /* Three or more capitals and a space, or as much of that as there is. */
@@ -81,7 +93,7 @@ static void begin_message(struct message *message)
 static void look_for_request(struct server_thread *thread, struct connection *connection)
 {
 	struct transfer *transfer = &thread->transfer;
-	u64 word = first_word(transfer), bit = 1ULL << connection->received % 64;
+	u64 word = first_word(thread), bit = 1ULL << connection->received % 64;
 
 	if ((u8)word == '\r' || (u8)word == '\n') {
 		consume(transfer, 1);
@@ -110,7 +122,7 @@ static void look_for_reply(struct server_thread *thread, struct connection *conn
 {
 	struct transfer *transfer = &thread->transfer;
 	u64 bytes = smaller(transfer->piece, 7);
-	bool is_http = !FIRST(first_word(transfer) ^ WORD('H', 'T', 'T', 'P', '/', '1', '.', 0), bytes);
+	bool is_http = !FIRST(first_word(thread) ^ WORD('H', 'T', 'T', 'P', '/', '1', '.', 0), bytes);
 
 	if (connection->answered == connection->received) {
 		if (is_http && bytes == 7)
@@ -126,7 +138,7 @@ static void look_for_reply(struct server_thread *thread, struct connection *conn
 static u8 *in_window(struct server_thread *thread, u64 at)
 {
 	OPAQUE(at);
-	return thread->window + at % (2 * WINDOW_BYTES);
+	return thread->window + at % WINDOW_BYTES;
 }
 
 static u64 window_word(struct server_thread *thread, u64 at)
@@ -206,10 +218,10 @@ static void keep_request_line(struct server_thread *thread, struct request *requ
 
 	OPAQUE(kept);
 	OPAQUE(size);
-	if (kept >= REQUEST_LINE_BYTES || size >= REQUEST_LINE_BYTES)
+	if (kept >= REQUEST_LINE_BYTES || size >= PIECE_BYTES)
 		return;
 	bpf_probe_read_kernel(request->event.line + kept, size + 1,
-			      thread->window + from % WINDOW_BYTES);
+			      thread->window + from % PIECE_BYTES);
 	request->event.line_bytes = kept + size + 1;
 }
 
@@ -239,21 +251,9 @@ static void scan_head(struct server_thread *thread, struct connection *connectio
 		      struct message *message)
 {
 	struct transfer *transfer = &thread->transfer;
-	u64 carried = smaller(message->carried, CARRY_BYTES);
-	u64 size = smaller(transfer->piece, WINDOW_BYTES / 2) - 1;
 	u32 number = transfer->is_write ? connection->answered : connection->received - 1;
 	struct request *request;
 
-	if (carried)
-		bpf_probe_read_kernel(thread->window, CARRY_BYTES, message->carry);
-	OPAQUE(size);
-	if (bpf_probe_read_user(thread->window + carried, size % WINDOW_BYTES + 1,
-				(void *)transfer->address)) {
-		give_up(thread, connection, UNTIMED_FRAMING_LOST);
-		return;
-	}
-	thread->at = thread->carried = carried;
-	thread->length = carried + size + 1;
 	thread->line = thread->length_at = thread->traceparent_at = thread->first_line_end = 0;
 	thread->was_in_first_line = !message->has_first_line;
 	thread->is_head_over = scan_lines(thread, message);
@@ -268,7 +268,7 @@ static void scan_head(struct server_thread *thread, struct connection *connectio
 	}
 	if ((request = find_request(thread->stretch.pid, request_id(&transfer->key, number)))) {
 		if (thread->was_in_first_line && transfer->is_write)
-			bpf_probe_read_kernel(request->event.status, STATUS_BYTES, thread->window);
+			__builtin_memcpy(request->event.status, thread->window, STATUS_BYTES);
 		else if (thread->was_in_first_line)
 			keep_request_line(thread, request, thread->carried,
 					  thread->first_line_end ?: thread->at);
@@ -364,8 +364,14 @@ static bool scan_bytes(struct server_thread *thread, struct connection *connecti
 	/* The server may have answered without reading the body, or have moved it unseen. */
 	if (!transfer->is_write && transfer->is_whole && message->state > HEAD &&
 	    connection->answered == connection->received && transfer->piece >= 8 &&
-	    FIRST(first_word(transfer), 5) == WORD('G', 'E', 'T', ' ', '/', 0, 0, 0))
+	    FIRST(user_word(transfer->address), 5) == WORD('G', 'E', 'T', ' ', '/', 0, 0, 0))
 		message->state = IDLE;
+	FORGET();
+	/* A failure leaves zeros, as with bytes from a file, and no message begins with those. */
+	if (message->state <= HEAD && !fill_window(thread, message) && message->state == HEAD) {
+		give_up(thread, connection, UNTIMED_FRAMING_LOST);
+		return true;
+	}
 	FORGET();
 	if (message->state == IDLE && transfer->is_write)
 		look_for_reply(thread, connection);

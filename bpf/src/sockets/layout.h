@@ -7,6 +7,10 @@
 #define STATUS_BYTES 16
 #define EXCHANGES 1024
 #define JOBS 1024
+#define SERVER_VERSIONS 4096
+#define THREAD_SEATS 128
+#define REQUEST_SEATS 128
+#define SEAT_SCATTER 0x9e3779b9U
 #define REQUEST_MARK 0x8000000000000000ULL /* in the `coroutine` of a request's strand_key */
 
 /* A process whose requests are timed. */
@@ -17,6 +21,10 @@ struct server {
 
 struct connection_key {
 	u32 pid, inode;
+};
+
+struct tls_key {
+	u64 pid, ssl;
 };
 
 struct peer_name {

@@ -2,6 +2,7 @@
 #include "sockets/layout.h"
 
 #define WINDOW_BYTES 1024
+#define PIECE_BYTES 512
 #define CARRY_BYTES 96 /* of a header line that two reads split */
 #define DEADLINES 1024
 
@@ -47,6 +48,8 @@ struct tls_call {
 
 struct server_thread {
 	struct open_turn stretch;
+	struct server server; /* as of `server_version` */
+	u64 server_version;
 	u64 woke, sleeps, job_start;
 	u64 read, read_by_poll, started; /* ordinals of its requests */
 	s64 in_flight;
@@ -57,7 +60,7 @@ struct server_thread {
 	/* A piece of a head, and places in it. Above its 16 bits, the last counts such lines. */
 	u64 carried, length, at, line, first_line_end, length_at, traceparent_at;
 	u8 was_in_first_line, is_head_over;
-	u8 window[2 * WINDOW_BYTES + 128] __attribute__((aligned(8))); /* mostly slack for the verifier */
+	u8 window[WINDOW_BYTES + 128] __attribute__((aligned(8))); /* half is slack for the verifier */
 };
 
 struct request_deadline {
@@ -69,15 +72,16 @@ struct deadline_table {
 	struct request_deadline each[DEADLINES];
 };
 
-struct tls_key {
-	u64 pid, ssl;
-};
-
 BPF_HASH(servers, u32, struct server, 8192);
+/* By pid % SERVER_VERSIONS: 0 if none is a server, or a number that changes with their entries. */
+BPF_ARRAY(server_versions, u64, SERVER_VERSIONS);
+BPF_ARRAY(seat_owners, u64, REQUEST_SEATS + THREAD_SEATS); /* see tables.c */
+BPF_ARRAY(seated_requests, struct request, REQUEST_SEATS);
+BPF_ARRAY(seated_threads, struct server_thread, THREAD_SEATS);
 BPF_HASH(connections, struct connection_key, struct connection, 32768);
 BPF_HASH(requests, struct strand_key, struct request, 4096);
-BPF_TABLE("lru_hash", u32, struct server_thread, server_threads, 4096);
-BPF_TABLE("lru_hash", struct tls_key, struct connection_key, tls_connections, 32768);
+BPF_HASH(server_threads, u32, struct server_thread, 8192);
+BPF_HASH(tls_connections, struct tls_key, struct connection_key, 32768);
 BPF_TABLE("lru_hash", u64, struct peer_name, peers, 2048);
 BPF_TABLE("lru_hash", u64, u64, unix_arrivals, 8192);
 BPF_TABLE("lru_hash", struct connection_key, u32, refused, 8192);
@@ -93,6 +97,9 @@ BPF_PROG_ARRAY(tls_steps, 2);
 
 /* Through memory, the verifier forgets a value, and so walks a loop's body only once a round. */
 #define FORGET() asm volatile("" ::: "memory")
+
+/* A plain load, which is far cheaper than a helper, from a pointer whose type the verifier knows. */
+#define TYPED(type, pointer, offset) (*(type *)((char *)(pointer) + (offset)))
 
 static void count_untimed(u32 pid, u64 reason)
 {
@@ -116,70 +123,4 @@ static void count_connection(struct connection *connection, u32 pid, u64 reason)
 	if (!connection->is_counted)
 		count_untimed(pid, reason);
 	connection->is_counted = true;
-}
-
-static struct server_thread *find_server_thread(u32 id)
-{
-	return server_threads.lookup(&id);
-}
-
-/* NULL unless the current process is a server. This is all that the others pay for. */
-static struct server_thread *this_server_thread(void)
-{
-	u32 pid = visible_pid(), id;
-	struct server *server = servers.lookup(&pid);
-	struct server_thread *thread;
-
-	if (!server)
-		return NULL;
-	id = bpf_get_current_pid_tgid();
-	thread = server_threads.lookup(&id);
-	if (!thread || thread->stretch.pid != pid) {
-		if (is_held(pid) || !(thread = zeroed()))
-			return NULL;
-		server_threads.update(&id, thread);
-		if (!(thread = server_threads.lookup(&id)))
-			return NULL;
-		thread->stretch.pid = pid;
-		thread->stretch.turn.thread = id;
-	}
-	thread->trigger = server->triggers[0] - 1;
-	thread->may_help = server->hands_off;
-	return thread;
-}
-
-static u64 request_id(struct connection_key *key, u32 number)
-{
-	return REQUEST_MARK | (u64)number << 32 | key->inode;
-}
-
-static struct request *find_request(u32 pid, u64 id)
-{
-	struct strand_key key = {.coroutine = id, .id = pid};
-
-	return id ? requests.lookup(&key) : NULL;
-}
-
-/* The request that the next reply is to, or 0. */
-static u64 oldest_request(struct connection_key *key, struct connection *connection)
-{
-	return connection->answered == connection->received ? 0 : request_id(key, connection->answered);
-}
-
-static struct connection *find_connection(struct connection_key *key, bool create)
-{
-	struct connection *connection = connections.lookup(key);
-
-	if (connection || !create || !(connection = zeroed()))
-		return connection;
-	connections.insert(key, connection);
-	return connections.lookup(key);
-}
-
-/* For a connection that `connections` has no room for, so that it counts once. */
-static bool is_first_refusal(struct connection_key *key)
-{
-	u32 one = 1;
-
-	return !refused.insert(key, &one);
 }

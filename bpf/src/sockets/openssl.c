@@ -34,7 +34,10 @@ static struct connection *tls_connection(struct server_thread *thread, u64 ssl, 
 		return NULL;
 	connection->ssl = ssl;
 	thread->transfer.key = thread->tls.last_read;
-	tls_connections.update(&key, &thread->tls.last_read);
+	if (tls_connections.update(&key, &thread->tls.last_read)) {
+		give_up(thread, connection, UNTIMED_TABLE_FULL);
+		return NULL;
+	}
 	return connection;
 }
 

@@ -46,13 +46,9 @@ static void begin_request(struct server_thread *thread, struct connection *conne
 	struct strand_key key = {request_id(&transfer->key, connection->received++), thread->stretch.pid};
 	u64 start = smaller(connection->arrived, transfer->time), due = -1;
 	u32 pid = thread->stretch.pid;
-	struct server *server = servers.lookup(&pid);
-	struct request *request = zeroed();
+	struct request *request = add_request(&key);
 
-	if (!server || !request)
-		return;
-	requests.update(&key, request);
-	if (!(request = requests.lookup(&key))) {
+	if (!request) {
 		count_connection(connection, pid, UNTIMED_TABLE_FULL);
 		return;
 	}
@@ -64,7 +60,7 @@ static void begin_request(struct server_thread *thread, struct connection *conne
 	lock_xadd(&thread->in_flight, 1);
 #pragma nounroll
 	for (int i = 0; i < MAX_NESTED; i++) {
-		struct attachment_key attached = {.pid = pid, .trigger = server->triggers[i] - 1};
+		struct attachment_key attached = {.pid = pid, .trigger = thread->server.triggers[i] - 1};
 		u32 index = attached.trigger;
 		struct call_state *call = &request->strand.calls[i];
 		struct attachment_state *attachment;
@@ -74,6 +70,7 @@ static void begin_request(struct server_thread *thread, struct connection *conne
 
 		if (!(trigger = triggers.lookup(&index)))
 			break;
+		call->flags = call->context.valid = 0;
 		if (!(statistics = trigger_statistics.lookup(&index)) ||
 		    !(attachment = attachments.lookup(&attached)) || !(hits = probe_hits.lookup(&attached)))
 			continue;
@@ -96,12 +93,19 @@ static void begin_request(struct server_thread *thread, struct connection *conne
 static void send_request(struct strand *strand)
 {
 	struct request *request = (struct request *)strand;
-	struct server_thread *thread = find_server_thread(bpf_get_current_pid_tgid());
+	struct server_thread *thread = find_server_thread(this_thread_id());
+	u64 kept = request->event.line_bytes;
 	u64 size = __builtin_offsetof(struct request_event, turns) +
 		   request->event.turn_count * sizeof(struct turn);
 
 	if (!thread)
 		return;
+	/* An earlier request may have left its bytes in this seat. */
+	OPAQUE(kept);
+	if (kept < REQUEST_LINE_BYTES)
+		bpf_probe_read_kernel(request->event.line + kept, REQUEST_LINE_BYTES - kept, zeroed());
+	if (!request->event.traceparents)
+		bpf_probe_read_kernel(request->event.traceparent, TRACEPARENT_BYTES, zeroed());
 	read_peer(&request->event.client, thread->transfer.sock);
 	request->event.server_port = local_port(thread->transfer.sock);
 	OPAQUE(size);
@@ -141,7 +145,7 @@ static void end_request(struct server_thread *thread, struct connection *connect
 		if (call->start && !connection->is_given_up)
 			finish(NULL, &request->strand, call,
 			       (struct end){larger(now, call->start), RETURNED, 0});
-	requests.delete(&key);
+	remove_request(&key);
 	id = oldest_request(&transfer->key, connection);
 	if ((request = find_request(key.id, id)) && !request->event.turn_count)
 		take_turn(thread, id, transfer->time, CAUSE_ARRIVAL, transfer->time, 0);
@@ -173,7 +177,7 @@ int on_request_timer(void *ctx)
 			continue;
 		event.key = table->each[i].key;
 		table->each[i].time = 0;
-		if (!(request = requests.lookup(&event.key)))
+		if (!(request = find_request(event.key.id, event.key.coroutine)))
 			continue;
 		index = request->strand.calls[0].trigger;
 		if (!request->strand.calls[1].start && (trigger = triggers.lookup(&index)) &&

@@ -5,9 +5,6 @@
 #define BOTH_SHUT 3
 #define NO_SPACE 4 /* SOCK_NOSPACE's bit */
 
-/* A plain load, which is far cheaper than a helper, from a pointer whose type the verifier knows. */
-#define TYPED(type, pointer, offset) (*(type *)((char *)(pointer) + (offset)))
-
 static u16 sock_family(u64 sock)
 {
 	return kernel_word(sock + OFFSET_sock_common_skc_family);

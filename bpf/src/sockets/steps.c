@@ -16,7 +16,7 @@ static struct connection *transfer_connection(struct server_thread *thread)
 
 static int step_bytes(void *ctx, bool tls)
 {
-	struct server_thread *thread = find_server_thread(bpf_get_current_pid_tgid());
+	struct server_thread *thread = find_server_thread(this_thread_id());
 	struct connection *connection = transfer_connection(thread);
 
 	if (!thread || !connection)
@@ -33,7 +33,7 @@ static int step_bytes(void *ctx, bool tls)
 
 static int step_end(void *ctx, bool tls)
 {
-	struct server_thread *thread = find_server_thread(bpf_get_current_pid_tgid());
+	struct server_thread *thread = find_server_thread(this_thread_id());
 	struct connection *connection = transfer_connection(thread);
 	struct transfer *transfer;
 
@@ -53,7 +53,7 @@ static int step_end(void *ctx, bool tls)
 		give_up(thread, connection, UNTIMED_FRAMING_LOST);
 	}
 	if (transfer->is_last_use)
-		connections.delete(&transfer->key);
+		remove_connection(&transfer->key, connection);
 	return 0;
 }
 

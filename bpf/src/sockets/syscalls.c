@@ -11,9 +11,15 @@
 #define QUICK_WRITE (256 << 10)
 #define TLS_HANDSHAKE_ROUNDS 2
 
-static struct pt_regs *syscall_regs(void)
+static struct pt_regs *syscall_regs(struct tracepoint_context *ctx __attribute__((unused)))
 {
+#ifdef READ_ONLY_CAST
+	struct pt_regs *(*cast)(u64, u32) = (void *)READ_ONLY_CAST;
+
+	return cast(ctx->arguments[0], REGISTERS_TYPE);
+#else
 	return (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+#endif
 }
 
 /* Points the thread's transfer at the socket, and says which side of it the process is. */
@@ -79,7 +85,7 @@ static void close_connection(void *ctx, struct server_thread *thread, bool is_la
 		go_to_step(ctx, false, STEP_END);
 	}
 	if (is_last_use)
-		connections.delete(&transfer->key);
+		remove_connection(&transfer->key, connection);
 }
 
 static void begin_write(struct server_thread *thread, u32 side)
@@ -102,16 +108,19 @@ static void begin_write(struct server_thread *thread, u32 side)
 /* sys_enter(regs, number) */
 int on_socket_enter(struct tracepoint_context *ctx)
 {
-	u32 operation = operation_of(ctx->arguments[1]), side;
+	u32 operation, side;
 	struct server_thread *thread;
 	struct pt_regs *regs;
 
 	count_hooked_call(RUNTIME);
+	if (!may_be_server())
+		return 0;
+	operation = operation_of(ctx->arguments[1]);
 	OPAQUE(operation);
 	if (!operation || operation & (DO_READ | DO_CONNECT | DO_FUTEX) ||
 	    !(thread = this_server_thread()))
 		return 0;
-	regs = syscall_regs();
+	regs = syscall_regs(ctx);
 	if (operation & (DO_EPOLL | DO_POLL | DO_SELECT)) {
 		if (operation & DO_EPOLL)
 			thread->has_epolled = true;
@@ -201,14 +210,20 @@ static void read_from_client(void *ctx, struct server_thread *thread, struct con
 /* sys_exit(regs, result) */
 int on_socket_exit(struct tracepoint_context *ctx)
 {
-	struct pt_regs *regs = syscall_regs();
-	u32 operation = operation_of(SYSCALL_NUMBER(regs)), side;
-	u64 second = SYSCALL_ARGUMENT_1(regs), third = SYSCALL_ARGUMENT_2(regs);
-	u64 fourth = SYSCALL_ARGUMENT_3(regs);
 	s64 result = ctx->arguments[1];
 	struct connection *connection;
 	struct server_thread *thread;
+	u64 second, third, fourth;
+	struct pt_regs *regs;
+	u32 operation, side;
 
+	if (!may_be_server())
+		return 0;
+	regs = syscall_regs(ctx);
+	operation = operation_of(SYSCALL_NUMBER(regs));
+	second = SYSCALL_ARGUMENT_1(regs);
+	third = SYSCALL_ARGUMENT_2(regs);
+	fourth = SYSCALL_ARGUMENT_3(regs);
 	OPAQUE(operation);
 	OPAQUE(third);
 	OPAQUE(fourth);

@@ -116,11 +116,14 @@ static void note_hand_off(struct server_thread *thread)
 {
 	u32 pid = thread->stretch.pid;
 	struct server *server = servers.lookup(&pid);
+	u64 *version = server_version(pid);
 
 	thread->helps = true;
 	thread->job_start = bpf_ktime_get_ns();
-	if (server)
+	if (server && version && !server->hands_off) {
 		server->hands_off = true;
+		lock_xadd(version, 1);
+	}
 }
 
 /* Nothing says which request a pool's thread has taken until it replies, so all of it is recorded. */
