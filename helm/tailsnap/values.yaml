@@ -11,7 +11,6 @@ config:
   triggers: []
   #  - name: slow-command
   #    match: {namespace: cache, executable: redis-server}
-  #    function: call
   #    slower_than: 10ms
   capture: {}
   limits: # for each trigger, on each node

@@ -1,6 +1,7 @@
 """What can be known about the Helm chart without a cluster."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -67,6 +68,16 @@ def test_triggers_reach_the_agent_unchanged():
     assert second.trigger.limits.traces_per_minute == 30
 
 
+def test_every_trigger_in_the_docs_can_be_installed():
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    examples = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL))
+    configs = [each.get("config", each) for each in examples if isinstance(each, dict)]
+    listed = [each["triggers"] for each in configs if "triggers" in each]
+    assert any("function" not in trigger for triggers in listed for trigger in triggers)
+    for triggers in listed:
+        assert len(parsed(render(values={"config": {"triggers": triggers}})).rules) == len(triggers)
+
+
 def test_schema_knows_the_keys_that_the_agent_knows():
     schema = json.loads((CHART / "values.schema.json").read_text())
     sections = schema["properties"]["config"]["properties"]
@@ -85,6 +96,7 @@ def test_schema_knows_the_keys_that_the_agent_knows():
         ({"config": {"triggers": [TRIGGER | {"slower_than": 10}]}}, "slower_than"),
         ({"config": {"triggers": [TRIGGER | {"slower_than": "10"}]}}, "slower_than"),
         ({"config": {"triggers": [{"function": "handle"}]}}, "match"),
+        ({"config": {"triggers": [{"match": TRIGGER["match"]}]}}, "slower_than"),
         ({"spool": {"hostPath": "spool"}}, "hostPath"),
         ({"spool": {"enabled": True}}, "otlp_endpoint"),
     ],
