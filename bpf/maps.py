@@ -1,6 +1,7 @@
 """Typed access to BPF maps, from any thread."""
 
 import ctypes
+import operator
 import select
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -76,7 +77,8 @@ class Maps:
         self, name: str, key: type[Key], value: type[Value], cpus: int
     ) -> "Map[Key, ctypes.Array[Value]]":
         self.open(name, key, value)
-        return Map(self._compiled[name], key, value * cpus)
+        each_cpu: type[ctypes.Array[Value]] = operator.mul(value, cpus)
+        return Map(self._compiled[name], key, each_cpu)
 
     def open_prefix(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
         """For reading the first member of a value whose rest is the kernel's own affair."""
