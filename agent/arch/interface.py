@@ -17,6 +17,13 @@ class Flow(Enum):
     INVALID = auto()
 
 
+class Position(NamedTuple):
+    """A place on the stack: so many bytes above the stack pointer, or the frame pointer."""
+
+    offset: int
+    from_frame_pointer: bool = False
+
+
 class FrameRule(NamedTuple):
     """The caller's stack pointer is `base + offset`. Registers go by their DWARF numbers."""
 

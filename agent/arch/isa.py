@@ -1,6 +1,7 @@
 """Machine code. Of an `Instruction`, callers use `ip`, `next_ip`, and `{:g}` for its text."""
 
 from .x86_64 import plt, system_calls, unwinding
+from .x86_64.effects import clobbered, condition, position_before, stores
 from .x86_64.instructions import (
     MAX_LENGTH,
     NOP,
@@ -21,7 +22,6 @@ from .x86_64.instructions import (
     is_quick,
     is_switch,
     jump_table,
-    keeps_arguments,
     referenced,
     stack_growth,
     stack_switches,
@@ -37,6 +37,8 @@ __all__ = [
     "branches_to",
     "callee_before",
     "can_probe",
+    "clobbered",
+    "condition",
     "constant",
     "decode",
     "decode_bytes",
@@ -49,12 +51,13 @@ __all__ = [
     "is_quick",
     "is_switch",
     "jump_table",
-    "keeps_arguments",
     "loads_before_call",
     "plt",
+    "position_before",
     "referenced",
     "stack_growth",
     "stack_switches",
+    "stores",
     "system_calls",
     "target",
     "unwinding",

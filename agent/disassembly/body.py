@@ -28,6 +28,7 @@ class Body:
     extents: tuple[Extent, ...]  # the function's own first, then its cold parts
     instructions: dict[int, Instruction]  # by address
     targets: frozenset[int]  # of its own jumps, those through tables included
+    cases: frozenset[int]  # the targets that come from tables
     tail_calls: tuple[Instruction, ...]
     has_unknown_jumps: bool  # `targets` may be incomplete
 
@@ -112,6 +113,7 @@ class _Explorer:
             tuple(self._extents),
             self._instructions,
             frozenset(self._targets | self._cases),
+            frozenset(self._cases),
             tuple(tail_calls),
             self._has_unknown_jumps,
         )

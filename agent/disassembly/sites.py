@@ -1,6 +1,7 @@
 """Instructions that can safely take a probe."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from ..arch import abi, isa
 from ..arch.interface import Flow
@@ -11,7 +12,8 @@ from ..model.plan import Site
 from .body import Body, body_of, parent_of
 from .hazards import hazard
 
-_MAX_PROLOGUE = 32
+MAX_SKIPPED = 32  # instructions between a stand-in and its original
+MAX_FRAME = 0xFFFFFF
 
 
 def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:
@@ -47,32 +49,41 @@ def body_around(binary: Binary, address: int) -> Body | None:
 
 
 def straight_line(body: Body, address: int) -> Iterator[Instruction]:
-    for _ in range(_MAX_PROLOGUE):
+    for _ in range(MAX_SKIPPED):
         if not body.is_boundary(address):
             return
         yield body.instructions[address]
         address = body.instructions[address].next_ip
 
 
-def entry_sites(binary: Binary, body: Body, start: int, name: str) -> tuple[Site, Site]:
-    """The first site, and the first emulated one, on the path that every call takes once."""
-    entry, frame = None, 0
+def entry_sites(
+    binary: Binary, body: Body, start: int, name: str, arguments: Collection[int] = abi.C_ARGUMENTS
+) -> tuple[Site, Site]:
+    """The first site, and the first emulated one, on the path that every call takes once.
+
+    At the first, the registers in `arguments` are as the caller left them.
+    """
+    entry, frame, stores = None, 0, False
+    clobbered: set[int] = set()
     for each in straight_line(body, start):
         if each.ip != start and (start in body.targets or each.ip in body.targets):
             break
         if site := site_of(binary, each, frame):
             entry = entry or site
             if site.emulated:
-                return entry, site
+                lost = tuple(sorted(clobbered.intersection(arguments)))
+                return entry, site if site is entry else replace(site, clobbered=lost, stores=stores)
         growth = isa.stack_growth(each)
-        if growth is None or frame + growth < 0 or isa.flow(each) is not Flow.NEXT:
+        if growth is None or not 0 <= frame + growth <= MAX_FRAME or isa.flow(each) is not Flow.NEXT:
             break
+        clobbered |= isa.clobbered(each)
         if entry is None:
-            if not isa.keeps_arguments(each):
+            if clobbered.intersection(arguments):
                 break
         elif not isa.is_quick(each) or (body.has_unknown_jumps and not isa.is_marker(each)):
             break
         frame += growth
+        stores |= isa.stores(each)
     if entry is None:
         why = hazard(binary, body.instructions[start]) if start in body.instructions else ""
         raise refusal(binary, name, why or "the kernel mishandles its first instructions")

@@ -7,10 +7,17 @@ from .thread_local import ThreadLocal
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """One instruction. It may stand in for a dearer one nearby: an entry, or a return."""
+
     offset: int
     emulated: bool = False  # the kernel emulates this instruction, so a hit is cheap
-    frame: int = 0  # at an entry: bytes from the stack pointer up to the return address
+    frame: int = 0  # bytes from the stack pointer up to the return address
     semaphore: int = 0  # of a USDT probe
+    from_frame_pointer: bool = False  # `frame` counts from that instead
+    condition: int | None = None  # at a branch: the flags with which it leaves the function
+    # What the instructions between a stand-in and its original change.
+    clobbered: tuple[int, ...] = ()  # registers, by DWARF number
+    stores: bool = False  # memory, other than the stack
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +50,7 @@ class Placement:
     convention: Convention
     is_function: bool = True
     returns: tuple[Site, ...] = ()
+    cheap_returns: tuple[Site, ...] = ()  # the same, with stand-ins for those that have some
     tail_calls: tuple[Site, ...] = ()  # jumps that may leave the function, jump tables aside
     loops_to_entry: bool = False  # one of its own jumps leads back to `entry`
     # Where direct calls of a function with tail calls return to; empty when there are many.

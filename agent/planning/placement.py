@@ -7,6 +7,7 @@ from ..arch.interface import Flow
 from ..arch.isa import Instruction
 from ..binaries.binary import Binary, Extent
 from ..disassembly.body import Body, body_of, parent_of
+from ..disassembly.exits import cheap_exits
 from ..disassembly.hazards import hazard
 from ..disassembly.sites import entry_sites, refusal, site_after_call, site_of
 from ..errors import InputError
@@ -24,18 +25,21 @@ def place_function(
     body = body_of(binary, extent, absorb)
     language = registry.language_at(binary, extent.start)
     start = language.entry(body, extent.start)
-    entry, cheap_entry = entry_sites(binary, body, start, name)
+    arguments = language.convention.argument_registers
+    entry, cheap_entry = entry_sites(binary, body, start, name, arguments)
     # A uretprobe would be cheaper, but it rewrites the return address,
     # which kills a program that moves its stacks, or throws.
     returns = [each for each in body.instructions.values() if isa.flow(each) is Flow.RETURN]
     if len(returns) + len(body.tail_calls) > MAX_EXITS:
         raise refusal(binary, name, f"it has over {MAX_EXITS} exits")
+    exits = _exits(binary, body, returns, name)
     placement = Placement(
         name,
         entry,
         cheap_entry,
-        returns=_exits(binary, body, returns, name),
-        tail_calls=_exits(binary, body, body.tail_calls, name),
+        returns=tuple(exits.values()),
+        cheap_returns=cheap_exits(binary, body, exits, {extent.start, start, *absorb}),
+        tail_calls=tuple(_exits(binary, body, body.tail_calls, name).values()),
         loops_to_entry=start in body.targets,
         return_addresses=_return_addresses(binary, extent.start) if body.tail_calls else (),
         convention=language.convention,
@@ -77,14 +81,14 @@ def place_point(binary: Binary, address: int) -> Placement:
 
 def _exits(
     binary: Binary, body: Body, instructions: Collection[Instruction], name: str
-) -> tuple[Site, ...]:
-    sites = []
+) -> dict[int, Site]:
+    sites = {}
     for each in sorted(instructions, key=lambda each: each.ip):
         if not body.is_boundary(each.ip) or not (site := site_of(binary, each)):
             why = hazard(binary, each) or f"the kernel mishandles its exit at {each.ip:#x}"
             raise refusal(binary, name, why)
-        sites.append(site)
-    return tuple(sites)
+        sites[each.ip] = site
+    return sites
 
 
 def _return_addresses(binary: Binary, function: int) -> tuple[Site, ...]:

@@ -31,8 +31,8 @@ REGISTERS = (
     *(getattr(Register, f"R{number}") for number in range(8, 16)),
 )
 
-_INFO = InstructionInfoFactory()
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+INFO = InstructionInfoFactory()
+WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 _PREFIXES = re.compile(rb"[\x26\x2e\x36\x3e\x64-\x67\xf0\xf2\xf3]*[\x40-\x4f]?")
 # These follow arch/x86/kernel/uprobes.c.
 _REFUSED_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\xf0")
@@ -43,7 +43,11 @@ _UNSAFE = (
     *(Mnemonic.SYSCALL, Mnemonic.SYSENTER, Mnemonic.XBEGIN),
     *(Mnemonic.PUSHF, Mnemonic.PUSHFQ, Mnemonic.POPF, Mnemonic.POPFQ),
 )
-_ARGUMENTS = {Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9}
+# These wait, trap to a hypervisor, or raise a signal for some operands.
+_SLOW = (
+    *(Mnemonic.CPUID, Mnemonic.INT, Mnemonic.RDRAND, Mnemonic.RDSEED, Mnemonic.PAUSE),
+    *(Mnemonic.TPAUSE, Mnemonic.UMWAIT, Mnemonic.MWAITX, Mnemonic.DIV, Mnemonic.IDIV),
+)
 _DIRECT_CALL_LENGTH = 5
 _MAX_TABLE = 1 << 16
 
@@ -178,12 +182,8 @@ def is_emulated(instruction: Instruction) -> bool:
 
 
 def written(instruction: Instruction) -> set[int]:
-    used = _INFO.info(instruction).used_registers()
-    return {RegisterExt.full_register(each.register) for each in used if each.access in _WRITES}
-
-
-def keeps_arguments(instruction: Instruction) -> bool:
-    return not written(instruction) & _ARGUMENTS
+    used = INFO.info(instruction).used_registers()
+    return {RegisterExt.full_register(each.register) for each in used if each.access in WRITES}
 
 
 def stack_growth(instruction: Instruction) -> int | None:
@@ -201,16 +201,17 @@ def stack_growth(instruction: Instruction) -> int | None:
     return None
 
 
-def is_quick(instruction: Instruction) -> bool:
+def is_quick(instruction: Instruction, *, has_frame_pointer: bool = False) -> bool:
     """Whether it cannot take long, as a string operation or a fault on the heap can."""
     if flow(instruction) is not Flow.NEXT or instruction.is_string_instruction:
         return False
-    if instruction.mnemonic in (*_UNSAFE, Mnemonic.CPUID, Mnemonic.INT):
+    if instruction.mnemonic in (*_UNSAFE, *_SLOW) or instruction.is_privileged:
         return False
-    return not _INFO.info(instruction).used_memory() or (
-        instruction.memory_index == Register.NONE
-        and instruction.memory_base in (Register.RSP, Register.RIP, Register.NONE)
-    )
+    if instruction.has_lock_prefix or instruction.is_save_restore_instruction:
+        return False
+    bases = (Register.RSP, Register.NONE, *([Register.RBP] if has_frame_pointer else []))
+    used = INFO.info(instruction).used_memory()  # which gives a static address no base
+    return all(each.base in bases and each.index == Register.NONE for each in used)
 
 
 def plain_base(instruction: Instruction) -> int | None:
