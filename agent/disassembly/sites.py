@@ -13,7 +13,7 @@ from .body import Body, body_of, parent_of
 from .hazards import hazard
 
 MAX_SKIPPED = 32  # instructions between a stand-in and its original
-MAX_FRAME = 0xFFFFFF
+MAX_FRAME = 0xFFFFF  # what a probe's constant has room for
 
 
 def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:

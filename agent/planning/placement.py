@@ -1,6 +1,7 @@
 """Chooses the probe sites of one function, or of one point inside it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from ..arch import isa
 from ..arch.interface import Flow
@@ -87,7 +88,7 @@ def _exits(
         if not body.is_boundary(each.ip) or not (site := site_of(binary, each)):
             why = hazard(binary, each) or f"the kernel mishandles its exit at {each.ip:#x}"
             raise refusal(binary, name, why)
-        sites[each.ip] = site
+        sites[each.ip] = replace(site, condition=isa.condition(each, taken=True))
     return sites
 
 

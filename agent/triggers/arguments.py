@@ -39,6 +39,14 @@ def _registers(argument: Argument, placement: Placement) -> tuple[int, ...]:
     return placement.convention.argument_registers[argument.index :]
 
 
+def registers_read(argument: Argument, placement: Placement) -> tuple[int, ...]:
+    """Of a function. A known server's own program may read any argument."""
+    if argument.form is Form.NOTHING:
+        return placement.convention.argument_registers
+    is_pair = argument.form in (Form.COUNTED, Form.REPLY)
+    return _registers(argument, placement)[: 2 if is_pair else 1]
+
+
 def _length_word(argument: Argument, placement: Placement) -> int:
     if argument.form not in (Form.COUNTED, Form.REPLY):
         return -1

@@ -16,6 +16,7 @@ from .costs import Costs
 from .debug_registers import why_wanted
 from .overdue import why_not_overdue
 from .services import Services
+from .sites import entry_site
 from .table import SHORTEST_OVERDUE
 from .watch import Watch
 from .watches import count_processes
@@ -70,8 +71,8 @@ class Overhead:
     def predict(self, attachment: Attachment, usage: Usage) -> Measurement:
         if why_not_overdue(attachment):
             return Measurement(usage.calls, usage.ratio, usage.ratio)
-        emulated = all(start.placement.cheap_entry.emulated for start in attachment.starts)
-        cheap = emulated and not attachment.trigger.arguments
+        arguments = attachment.trigger.arguments
+        cheap = all(entry_site(each.placement, arguments).emulated for each in attachment.starts)
         entry = self._costs.emulated if cheap else self._costs.stepped
         return Measurement(usage.calls, usage.ratio, min(usage.ratio, usage.calls * entry / 1e9))
 

@@ -1,18 +1,17 @@
 """From a place in a file to its probe, with the constant that tells the program what it is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ...bpf.layout import SiteFlag, site_constant
-from ..config.argument import Argument, Form
-from ..model.plan import Site
+from ..config.argument import RESULT, Argument
+from ..model.plan import Placement, Site
 from ..targets.mapped_file import MappedFile
-from .arguments import OperandTable
+from .arguments import OperandTable, registers_read
 from .probes import Probe
 from .search import Placed
 
 _MAX_DISTANCE = 0xFF
-_MAX_FRAME = 0xFFFFFF
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,16 +33,48 @@ def site_probe(
     return Probe(program, constant, file, site.offset, site.semaphore)
 
 
+def exit_probe(program: str, file: MappedFile, site: Site, trigger: int, flags: SiteFlag) -> Probe:
+    if site.from_frame_pointer:
+        flags |= SiteFlag.FROM_FRAME_POINTER
+    if site.condition is not None:
+        flags |= SiteFlag.CONDITIONAL
+    return site_probe(
+        program, file, site, trigger, flags=flags, frame=site.frame, condition=site.condition or 0
+    )
+
+
+def entry_site(placement: Placement, arguments: Collection[Argument]) -> Site:
+    """The cheap entry, unless something that has to be read may have changed by then."""
+    site = placement.cheap_entry
+    read = [each for each in arguments if each.index != RESULT]
+    is_near = 0 <= site.offset - placement.entry.offset <= _MAX_DISTANCE
+    return site if is_near and _keeps(site, read, placement) else placement.entry
+
+
+def return_sites(placement: Placement, arguments: Collection[Argument]) -> tuple[Site, ...]:
+    """The cheap ones, unless something that is read at the end may not be final by then."""
+    is_final = all(keeps_results(site, placement, arguments) for site in placement.cheap_returns)
+    return placement.cheap_returns if is_final else placement.returns
+
+
+def keeps_results(site: Site, placement: Placement, arguments: Collection[Argument]) -> bool:
+    if site.stores and any(each.at_return for each in arguments):
+        return False
+    return _keeps(site, [each for each in arguments if each.index == RESULT], placement)
+
+
+def _keeps(site: Site, arguments: Collection[Argument], placement: Placement) -> bool:
+    if not placement.is_function or not arguments:
+        return True
+    registers = {number for each in arguments for number in registers_read(each, placement)}
+    return not site.stores and registers.isdisjoint(site.clobbered)
+
+
 def entry_probe(
     start: Placed, arguments: tuple[Argument, ...], options: ProbeOptions, flags: SiteFlag
 ) -> Probe:
-    """At the cheap entry, unless arguments have to be read."""
     placement = start.placement
-    site = placement.cheap_entry
-    distance = site.offset - placement.entry.offset
-    reads = any(each.form is not Form.NOTHING for each in arguments)
-    if reads or not 0 <= distance <= _MAX_DISTANCE or site.frame > _MAX_FRAME:
-        site, distance = placement.entry, 0
+    site = entry_site(placement, arguments)
     if placement.loops_to_entry:
         flags |= SiteFlag.LOOPS
     return site_probe(
@@ -52,7 +83,7 @@ def entry_probe(
         site,
         options.index,
         flags=flags,
-        distance=distance,
+        distance=site.offset - placement.entry.offset,
         frame=site.frame,
         operands=options.operands.index(arguments, placement),
     )

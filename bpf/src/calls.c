@@ -123,7 +123,13 @@ int on_entry(struct pt_regs *ctx)
 	return 0;
 }
 
-/* At a `ret`, or at the --until probe. */
+/* Whether this hit is of a branch that stays in the function. */
+static bool stays(struct pt_regs *regs, u64 site)
+{
+	return site & SITE_CONDITIONAL && !meets_condition(regs, SITE_CONDITION(site));
+}
+
+/* At a `ret` or its stand-in, or at the --until probe. */
 int on_exit(struct pt_regs *ctx)
 {
 	u64 site = constant();
@@ -133,10 +139,10 @@ int on_exit(struct pt_regs *ctx)
 	s64 position;
 
 	count_hit(visible_pid(), SITE_TRIGGER(site), site);
-	if (!strand || !(call = find_call(strand, SITE_TRIGGER(site), 0)))
+	if (!strand || stays(ctx, site) || !(call = find_call(strand, SITE_TRIGGER(site), 0)))
 		return 0;
 	close_missed_wait(ctx, strand, end.time);
-	position = ctx->sp - stack_base(strand);
+	position = return_slot(ctx, site) - stack_base(strand);
 	if (site & SITE_FRAMED && position < call->position)
 		return 0;
 	if (site & SITE_FRAMED && position > call->position) {
@@ -163,8 +169,9 @@ int on_tail_call(struct pt_regs *ctx)
 	struct call_state *call;
 
 	count_hit(key.pid, SITE_TRIGGER(site), site);
-	if (!strand || !attachment || !(call = find_call(strand, SITE_TRIGGER(site), 0)) ||
-	    (s64)(ctx->sp - stack_base(strand)) != call->position)
+	if (!strand || !attachment || stays(ctx, site) ||
+	    !(call = find_call(strand, SITE_TRIGGER(site), 0)) ||
+	    (s64)(return_slot(ctx, site) - stack_base(strand)) != call->position)
 		return 0;
 	call->flags &= ~CALL_LEFT;
 	key.address = call->return_address;

@@ -114,6 +114,27 @@ static bool in_interrupt(void *context)
 	       serves_interrupt();
 }
 
+/* Whether a branch on `condition`, the low bits of its opcode, would be taken. */
+static bool meets_condition(struct pt_regs *regs, u64 condition)
+{
+	u64 flags = regs->flags, carry = flags, parity = flags >> 2, zero = flags >> 6;
+	u64 sign = flags >> 7, overflow = flags >> 11, less = sign ^ overflow;
+	u64 met = (overflow & 1) | (carry & 1) << 1 | (zero & 1) << 2 | ((carry | zero) & 1) << 3 |
+		  (sign & 1) << 4 | (parity & 1) << 5 | (less & 1) << 6 | ((less | zero) & 1) << 7;
+
+	return (met >> (condition >> 1) ^ condition) & 1;
+}
+
+/* Where the return address of the function that is at `site` lies. */
+static u64 return_slot(struct pt_regs *regs, u64 site)
+{
+	u64 sp = regs->sp, bp = regs->bp;
+
+	OPAQUE(sp); /* or the compiler chooses between two pointers into the context */
+	OPAQUE(bp);
+	return (site & SITE_FROM_FRAME_POINTER ? bp : sp) + SITE_FRAME(site);
+}
+
 /* Whether the instruction before `return_address` can call nothing but `function`. */
 static bool calls_only(u64 return_address, u64 function)
 {

@@ -16,6 +16,7 @@ from . import stacks, waits
 from .language import Go
 from .standard_library import is_standard
 from .table import GoTable, go_table, is_go_program
+from .x86_64 import ARGUMENTS
 
 _NO_TURNS = "it is a Go program, whose threads run goroutines and park without polling"
 
@@ -68,7 +69,9 @@ def _status(binary: Binary) -> Site | None:
     for extent in filter(None, map(binary.extent, _starts(binary, "runtime.casgstatus"))):
         with suppress(InputError):
             body = body_of(binary, extent)
-            return entry_sites(binary, body, Go(binary).entry(body, extent.start), extent.name)[0]
+            start = Go(binary).entry(body, extent.start)
+            first, cheap = entry_sites(binary, body, start, extent.name, ARGUMENTS[:3])
+            return first if cheap.clobbered else cheap
     return None
 
 

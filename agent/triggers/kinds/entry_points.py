@@ -10,7 +10,7 @@ from ...model.entry_point import KnownServer, Reading, RequestField, RequestHook
 from ...targets.mapped_file import MappedFile
 from ..probes import Probe
 from ..search import Placed, Search
-from ..sites import ProbeOptions, entry_probe, site_probe
+from ..sites import ProbeOptions, entry_probe, entry_site, site_probe
 from .function import FunctionHooks
 from .interface import Hooks
 
@@ -34,7 +34,7 @@ class EntryPointHooks(Hooks):
         operands = options.operands.index(arguments, placement)
 
         def at_entry(program: str, **site_is: int) -> Probe:
-            site = placement.entry if hook.readings else placement.cheap_entry
+            site = entry_site(placement, arguments if hook.readings else ())
             return site_probe(program, file, site, options.index, flags=flags, **site_is)
 
         match hook.role:

@@ -7,7 +7,7 @@ from ...config.settings import Trigger
 from ...errors import InputError
 from ..probes import Probe
 from ..search import Search
-from ..sites import ProbeOptions, entry_probe, site_probe
+from ..sites import ProbeOptions, entry_probe, entry_site, exit_probe, return_sites, site_probe
 from .interface import Hooks, TriggerKind
 
 
@@ -16,8 +16,15 @@ class FunctionHooks(Hooks):
 
     def probes(self, options: ProbeOptions) -> Iterator[Probe]:
         flags = options.flags | SiteFlag.FRAMED
-        if not options.overdue:
-            yield from self._ways_out(options, flags)
+        # One that shares an entry's instruction stays, for it has to be the older of the two.
+        entries = {
+            (each.file, entry_site(each.placement, self.trigger.arguments).offset)
+            for each in self.starts
+        }
+        for probe in self._ways_out(options, flags):
+            is_shared = probe.program == "on_exit" and (probe.file, probe.offset) in entries
+            if is_shared or not options.overdue:
+                yield probe
         for start in self.starts:
             if not start.placement.is_function:
                 raise InputError(
@@ -32,13 +39,14 @@ class FunctionHooks(Hooks):
         for file, site in options.return_addresses:
             yield site_probe("on_return", file, site, options.index, flags=flags)
         for start in self.starts:
+            for site in start.placement.return_addresses:
+                yield site_probe("on_return", start.file, site, options.index, flags=flags)
             for program, sites in (
-                ("on_return", start.placement.return_addresses),
                 ("on_tail_call", start.placement.tail_calls),
-                ("on_exit", start.placement.returns),
+                ("on_exit", return_sites(start.placement, self.trigger.arguments)),
             ):
                 for site in sites:
-                    yield site_probe(program, start.file, site, options.index, flags=flags)
+                    yield exit_probe(program, start.file, site, options.index, flags)
 
 
 class TimedFunction(TriggerKind):
