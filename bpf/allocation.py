@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from .errors import BpfError
 from .loading import ProgramType, create_map, load
 
-_HASH = 1
+_HASH, _PER_CPU_HASH = 1, 5
 _NO_PREALLOCATION = 1
 
 
@@ -23,22 +23,45 @@ class CompiledMap:
     value_size: int
     entries: int
     flags: int
+    inner: "CompiledMap | None" = None  # of a map of maps: what it may hold
+    may_grow: bool = True
     _fd: int | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def exists(self) -> bool:
+        return self._fd is not None
+
+    @property
+    def is_shared(self) -> bool:
+        """A hash table that cannot grow would be too large with a value for each CPU."""
+        return self.kind == _PER_CPU_HASH and not self._grows()
 
     @property
     def fd(self) -> int:
         with self._lock:
             if self._fd is None:
-                grows = self.kind == _HASH and _hashes_can_grow()
-                flags = self.flags | (_NO_PREALLOCATION if grows else 0)
-                sizes = self.key_size, self.value_size, self.entries
-                self._fd = create_map(self.name, self.kind, *sizes, flags)
+                self._fd = self._create(self.entries)
             return self._fd
+
+    def _grows(self) -> bool:
+        return self.kind in (_HASH, _PER_CPU_HASH) and self.may_grow and _hashes_can_grow()
+
+    def _create(self, entries: int) -> int:
+        kind = _HASH if self.is_shared else self.kind
+        flags = self.flags | (_NO_PREALLOCATION if self._grows() else 0)
+        pattern = self.inner._create(1) if self.inner else 0
+        try:
+            sizes = self.key_size, self.value_size, entries
+            return create_map(self.name, kind, *sizes, flags, pattern)
+        finally:
+            if self.inner:
+                os.close(pattern)
 
     def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
+            self._fd = None
 
 
 @functools.cache

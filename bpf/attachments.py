@@ -4,19 +4,19 @@ from ctypes import c_uint32, c_uint64
 
 from . import layout
 from .layout import RUNTIME, AttachmentKey, Hits, ReturnKey
-from .maps import Maps
+from .maps import Maps, summed
 
 
 class Attachments:
-    def __init__(self, maps: Maps) -> None:
+    def __init__(self, maps: Maps, cpus: int) -> None:
         self._states = maps.open("attachments", AttachmentKey, layout.AttachmentState)
-        self._hits = maps.open("probe_hits", AttachmentKey, Hits)
+        self._hits = maps.open_per_cpu("probe_hits", AttachmentKey, Hits, cpus)
         self._return_probes = maps.open("return_probes", ReturnKey, c_uint64)
         self._held_child = maps.open("held_child", c_uint32, c_uint32)
 
     def add_process(self, pid: int, *, awaits_exec: bool = False) -> None:
         """Counts the hits of its runtime's probes. While it `awaits_exec`, no call is timed."""
-        self._hits[AttachmentKey(pid, RUNTIME)] = Hits()
+        self._hits[AttachmentKey(pid, RUNTIME)] = self._hits.empty()
         if awaits_exec:
             self._held_child[c_uint32(0)] = c_uint32(pid)
 
@@ -27,7 +27,7 @@ class Attachments:
         """Times the calls that start from `since` on, which is even. Repeat it to set `overdue`."""
         key = AttachmentKey(pid, trigger)
         if self._hits.get(key) is None:
-            self._hits[key] = Hits()
+            self._hits[key] = self._hits.empty()
         self._states[key] = layout.AttachmentState(since, overdue)
 
     def deactivate(self, pid: int, trigger: int) -> None:
@@ -36,7 +36,8 @@ class Attachments:
 
     def hits(self, pid: int, trigger: int) -> Hits:
         """Since it was activated."""
-        return self._hits.get(AttachmentKey(pid, trigger)) or Hits()
+        per_cpu = self._hits.get(AttachmentKey(pid, trigger))
+        return Hits() if per_cpu is None else Hits(*summed(per_cpu))
 
     def runtime_hits(self, pid: int) -> Hits:
         """Of the probes that serve all of the process's triggers."""

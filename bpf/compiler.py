@@ -19,7 +19,7 @@ from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "x86_64", "runtimes", "stacks", "strands", "open_coroutines"),
+    *("maps", "slots", "x86_64", "runtimes", "stacks", "strands", "open_coroutines"),
     *("records", "sections", "lbr", "counters"),
     *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),
@@ -32,6 +32,7 @@ _SOURCES = (
 )
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _MAP = re.compile(r"^BPF_(?:TABLE\((?:[^,]+, ){3}|\w+\()(\w+)", re.MULTILINE)
+_HOLDER_OF_MAPS = re.compile(r'^BPF_ARRAY_OF_MAPS\((\w+), "(\w+)"', re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,8 @@ def _compile(source: str, defines: Mapping[str, int], made: Mapping[str, Compile
     for name, each in reply["maps"].items():
         names[each.pop("fd_in_code")] = name
         maps[name] = made.get(name) or CompiledMap(name, **each)
+    for outer, inner in _HOLDER_OF_MAPS.findall(source):
+        maps[outer].inner = maps[inner]
     code = {name: linked(bytes.fromhex(text)) for name, text in reply["code"].items()}
     return Compiled(maps, code, names)
 

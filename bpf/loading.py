@@ -13,7 +13,7 @@ from .errors import BpfError
 from .syscalls import syscall
 
 UPROBE_LINK = 48  # BPF_TRACE_UPROBE_MULTI
-_MAP_CREATE, _PROG_LOAD = 0, 5
+_MAP_CREATE, _PROG_LOAD, _PROG_RUN = 0, 5, 10
 _INSTRUCTION = struct.Struct("<BBhi")
 _LOAD_64 = 0x18
 _SOURCE_IS_MAP = 1
@@ -29,10 +29,10 @@ class ProgramType(IntEnum):
 
 
 def create_map(
-    name: str, kind: int, key_size: int, value_size: int, entries: int, flags: int
+    name: str, kind: int, key_size: int, value_size: int, entries: int, flags: int, inner: int = 0
 ) -> int:
-    fields = (kind, key_size, value_size, entries, flags, name.encode()[:15])
-    attr = ctypes.create_string_buffer(struct.pack("<5I8x16s", *fields))
+    fields = (kind, key_size, value_size, entries, flags, inner, name.encode()[:15])
+    attr = ctypes.create_string_buffer(struct.pack("<6I4x16s", *fields))
     return syscall("bpf", _MAP_CREATE, ctypes.addressof(attr), len(attr) - 1)
 
 
@@ -71,6 +71,14 @@ def load(name: str, kind: ProgramType, code: bytes, attach_type: int) -> int:
     lines = log.value.decode(errors="replace").splitlines()
     verdict = "; ".join([line for line in lines if not line.startswith(_STATISTICS)][-4:])
     raise BpfError(f"the kernel refused {name}: {refusal.strerror}: {verdict}") from refusal
+
+
+def run(program: int, argument: int) -> None:
+    """Runs a raw tracepoint's program once, on this thread."""
+    context = ctypes.c_uint64(argument)
+    fields = (program, ctypes.sizeof(context), ctypes.addressof(context))
+    attr = ctypes.create_string_buffer(struct.pack("<I36xI4xQ", *fields))
+    syscall("bpf", _PROG_RUN, ctypes.addressof(attr), len(attr) - 1)
 
 
 def _load(

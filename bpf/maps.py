@@ -1,8 +1,10 @@
 """Typed access to BPF maps, from any thread."""
 
 import ctypes
+import errno
 import operator
 import select
+import time
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -17,7 +19,8 @@ if TYPE_CHECKING:
 Key = TypeVar("Key", bound="_CData")
 Value = TypeVar("Value", bound="_CData")
 
-_NO_EXIST = 1
+_ANY, _NO_EXIST = 0, 1
+_PAUSES = (0.001, 0.004, 0.016)  # seconds
 
 
 class Map(Generic[Key, Value]):
@@ -30,6 +33,13 @@ class Map(Generic[Key, Value]):
     def fd(self) -> int:
         return self._compiled.fd
 
+    @property
+    def exists(self) -> bool:
+        return self._compiled.exists
+
+    def empty(self) -> Value:
+        return self._value()
+
     def get(self, key: Key) -> Value | None:
         value = self._value()
         return None if brief().bpf_lookup_elem(self.fd, byref(key), byref(value)) else value
@@ -41,11 +51,22 @@ class Map(Generic[Key, Value]):
         return value
 
     def __setitem__(self, key: Key, value: Value) -> None:
-        checked(brief().bpf_update_elem(self.fd, byref(key), byref(value), c_uint64(0)))
+        checked(self._update(key, value, _ANY))
 
     def insert(self, key: Key, value: Value) -> bool:
         """False when the key is there already."""
-        return not brief().bpf_update_elem(self.fd, byref(key), byref(value), c_uint64(_NO_EXIST))
+        return not self._update(key, value, _NO_EXIST)
+
+    def _update(self, key: Key, value: Value, flags: int) -> int:
+        """A table that grows draws on a small stock, which the kernel refills a moment later."""
+        for pause in (*_PAUSES, 0):
+            result: int = brief().bpf_update_elem(
+                self.fd, byref(key), byref(value), c_uint64(flags)
+            )
+            if not result or ctypes.get_errno() != errno.ENOMEM or not pause:
+                break
+            time.sleep(pause)
+        return result
 
     def discard(self, key: Key) -> None:
         brief().bpf_delete_elem(self.fd, byref(key))
@@ -67,6 +88,11 @@ class Maps:
     def fd(self, name: str) -> int:
         return self._compiled[name].fd
 
+    def allocate_whole(self, name: str) -> None:
+        """Starts it afresh, with memory for all its entries. No program may have it yet."""
+        self._compiled[name].close()
+        self._compiled[name].may_grow = False
+
     def open(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
         found = self._compiled[name]
         if (found.key_size, found.value_size) != (ctypes.sizeof(key), ctypes.sizeof(value)):
@@ -77,7 +103,8 @@ class Maps:
         self, name: str, key: type[Key], value: type[Value], cpus: int
     ) -> "Map[Key, ctypes.Array[Value]]":
         self.open(name, key, value)
-        each_cpu: type[ctypes.Array[Value]] = operator.mul(value, cpus)
+        copies = 1 if self._compiled[name].is_shared else cpus
+        each_cpu: type[ctypes.Array[Value]] = operator.mul(value, copies)
         return Map(self._compiled[name], key, each_cpu)
 
     def open_prefix(self, name: str, key: type[Key], value: type[Value]) -> Map[Key, Value]:
@@ -87,8 +114,11 @@ class Maps:
         return self.open(name, key, type(value.__name__, (value,), {"_fields_": rest}))
 
 
-def push(queue: int, value: "_CData") -> None:
-    checked(brief().bpf_update_elem(queue, None, byref(value), c_uint64(0)))
+def summed(per_cpu: "ctypes.Array[Value]") -> list[int]:
+    """Word by word, of a value that is all 64-bit counts."""
+    words = memoryview(per_cpu).cast("B").cast("Q")
+    width = len(words) // len(per_cpu)
+    return [sum(words[word::width]) for word in range(width)]
 
 
 _BATCH = 256

@@ -16,6 +16,7 @@ from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
 from .rings import EventRing, RecordRings
+from .slots import Slots
 from .sockets import SOURCES, Sockets, socket_defines
 from .strands import Strands
 from .thread_contexts import ThreadContexts
@@ -69,9 +70,10 @@ class Programs:
         maps = Maps(self._compiled.maps)
         self.triggers = Triggers(maps, cpus)
         self.lengths = Lengths(maps, cpus)
-        self.attachments = Attachments(maps)
+        self.attachments = Attachments(maps, cpus)
+        self.slots = Slots(maps, self.load)
         self.strands = Strands(
-            maps, lambda key: self.sockets.request(key) if self.sockets else None
+            maps, self.slots, lambda key: self.sockets.request(key) if self.sockets else None
         )
         self.interpreters = Interpreters(maps, self.load)
         self.thread_contexts = ThreadContexts(maps)

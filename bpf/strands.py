@@ -5,22 +5,22 @@ from ctypes import c_uint32
 
 from . import layout
 from .layout import Strand, StrandKey
-from .maps import Maps, push
+from .maps import Maps
 from .records import without_stack
+from .slots import Slots
 from .socket_layout import Request, is_request
 
 
 class Strands:
-    def __init__(self, maps: Maps, find_request: Callable[[StrandKey], Request | None]) -> None:
+    def __init__(
+        self, maps: Maps, slots: Slots, find_request: Callable[[StrandKey], Request | None]
+    ) -> None:
+        self._slots = slots
         self._find_request = find_request
         self._strands = maps.open("strands", StrandKey, Strand)
         self._always_recorded = maps.open("always_recorded", c_uint32, c_uint32)
         self._arguments = maps.open("call_arguments", layout.ArgumentKey, layout.Arguments)
         self._counted_calls = maps.open("counted_calls", layout.CallKey, c_uint32)
-        self._slots = maps.open("slots", c_uint32, layout.StackRecord)
-        self._free_slots = maps.fd("free_slots")
-        for slot in range(1, layout.SLOTS + 1):
-            push(self._free_slots, c_uint32(slot))
 
     def get(self, key: StrandKey) -> Strand | None:
         if is_request(key):
@@ -40,7 +40,7 @@ class Strands:
         """Only once no probe can fire for it, or its slot could be released twice."""
         self._strands.discard(coroutine.key)
         if coroutine.wait.slot:
-            push(self._free_slots, c_uint32(coroutine.wait.slot))
+            self._slots.release(coroutine.wait.slot)
 
     def forget_coroutines(self, pid: int) -> None:
         for coroutine in self.coroutines(pid):
@@ -59,12 +59,14 @@ class Strands:
 
     def arguments(self, key: StrandKey, trigger: int) -> layout.Arguments | None:
         """Those of the strand's latest call of the trigger."""
+        if not self._arguments.exists:
+            return None
         return self._arguments.get(layout.ArgumentKey(key, trigger))
 
     def current_wait(self, strand: Strand, now: int) -> bytes:
         """The record that the strand's wait would get if it ended now."""
         wait = strand.wait
-        slot = self._slots[c_uint32(wait.slot - 1)] if wait.slot else None
+        slot = self._slots.record(wait.slot)
         # If it woke meanwhile, the slot may hold another thread's stack.
         again = self._strands.get(strand.key)
         has_stack = slot is not None and again is not None and again.wait.start == wait.start

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ctypes import c_uint32, c_uint64
 
 from . import layout
-from .maps import Maps
+from .maps import Maps, summed
 
 _NEVER = layout.LEARNING - 1
 
@@ -18,6 +18,8 @@ class Triggers:
         self._quotas = maps.open("quotas", c_uint32, layout.Quota)
         self._samplers = maps.open("normal_samplers", c_uint32, layout.NormalSampler)
         self._operand_sets = maps.open("operand_sets", c_uint32, layout.Operands)
+        self._argument_tables = maps.open("argument_tables", c_uint32, c_uint32)
+        self._arguments = maps.open("call_arguments", layout.ArgumentKey, layout.Arguments)
         self._losses = maps.open("losses", c_uint32, c_uint64)
         self._statistics = maps.open_per_cpu(
             "trigger_statistics", c_uint32, layout.Statistics, cpus
@@ -54,17 +56,16 @@ class Triggers:
         if bytes(operands) not in self._operand_indexes:
             if (index := len(self._operand_indexes) + 1) == layout.MAX_OPERAND_SETS:
                 return None
+            if not self._operand_indexes:
+                self._argument_tables[c_uint32(0)] = c_uint32(self._arguments.fd)
             self._operand_sets[c_uint32(index)] = operands
             self._operand_indexes[bytes(operands)] = index
         return self._operand_indexes[bytes(operands)]
 
     def take_statistics(self, index: int) -> layout.Statistics:
         """What all CPUs have counted since the last time that this was asked."""
-        per_cpu = self._statistics[c_uint32(index)]
-        words = memoryview(per_cpu).cast("B").cast("Q")
-        width = len(words) // len(per_cpu)
-        totals = [sum(words[word::width]) for word in range(width)]
-        taken = self._taken_statistics.get(index, [0] * width)
+        totals = summed(self._statistics[c_uint32(index)])
+        taken = self._taken_statistics.get(index, [0] * len(totals))
         self._taken_statistics[index] = totals
         news = (now - before for now, before in zip(totals, taken, strict=True))
         return layout.Statistics.from_buffer(array("Q", news))

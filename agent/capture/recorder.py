@@ -74,6 +74,7 @@ class Recorder:
         for rings in self.rings.values():
             rings.review(cpus)
         self._ticks.review(cpus)
+        self._programs.slots.review()
 
     def tick(self, pids: Collection[int]) -> None:
         """Wherever these processes may run."""

@@ -75,11 +75,19 @@ static void save_registers(struct operand_fetch *operand, u8 *buffer)
 	((u64 *)buffer)[1] = user_register(operand->length_word);
 }
 
+static void *argument_table(void)
+{
+	int first = 0;
+
+	return argument_tables.lookup(&first);
+}
+
 static struct arguments *arguments_of(struct strand *strand, u32 trigger)
 {
 	struct argument_key key = {.strand = strand->key, .trigger = trigger};
+	void *table = argument_table();
 
-	return call_arguments.lookup(&key);
+	return table ? bpf_map_lookup_elem(table, &key) : NULL;
 }
 
 static void read_arguments(struct strand *strand, u64 site, u64 sp, u64 base)
@@ -87,13 +95,16 @@ static void read_arguments(struct strand *strand, u64 site, u64 sp, u64 base)
 	u32 index = SITE_OPERANDS(site);
 	struct argument_key key = {.strand = strand->key, .trigger = SITE_TRIGGER(site)};
 	struct operands *operands = operand_sets.lookup(&index);
-	struct arguments *arguments = call_arguments.lookup(&key);
+	void *table = argument_table();
+	struct arguments *arguments;
 
-	if (!arguments && (arguments = zeroed())) {
-		call_arguments.insert(&key, arguments);
-		arguments = call_arguments.lookup(&key);
+	if (!operands || !table)
+		return;
+	if (!(arguments = bpf_map_lookup_elem(table, &key)) && (arguments = zeroed())) {
+		bpf_map_update_elem(table, &key, arguments, BPF_NOEXIST);
+		arguments = bpf_map_lookup_elem(table, &key);
 	}
-	if (!operands || !arguments)
+	if (!arguments)
 		return;
 	arguments->kind = EVENT_ARGUMENTS;
 	arguments->strand = key.strand;

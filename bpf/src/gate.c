@@ -117,34 +117,43 @@ static struct strand *current_strand(void)
 	return running_on(thread, bpf_get_current_task());
 }
 
+static void follow_sleeper(u32 slot)
+{
+	struct stack_record *record = slot_record(slot);
+	struct nearing_event event = {.kind = EVENT_NEARING};
+	struct strand *strand;
+
+	if (!record)
+		return;
+	event.key = record->header.key;
+	strand = strands.lookup(&event.key);
+	if (!strand || events.ringbuf_output(&event, sizeof(event), 0))
+		return;
+	/* Its other calls are followed a little early, which spares a second deadline. */
+#pragma unroll
+	for (int each = 0; each < MAX_NESTED; each++)
+		strand->calls[each].flags |= CALL_FOLLOWED;
+}
+
 /* A sleeping call gets no ticks, so one timer for the whole node looks out for them. */
 int on_deadline_timer(void *ctx __attribute__((unused)))
 {
+	struct slot_table *table = slot_table();
 	u64 now = bpf_ktime_get_ns();
-	u32 first = 0;
-	struct sleepers *sleepers = sleeping.lookup(&first);
 
-	if (!sleepers)
+	if (!table)
 		return 0;
-#pragma nounroll
-	for (u32 i = 0; i < SLOTS; i++) {
-		struct nearing_event event;
-		struct stack_record *record;
-		struct strand *strand;
-
-		if (sleepers->deadlines[i] - 1 >= now)
-			continue;
-		sleepers->deadlines[i] = 0;
-		if (!(record = slot_record(i + 1)))
-			continue;
-		event = (struct nearing_event){.kind = EVENT_NEARING, .key = record->header.key};
-		strand = strands.lookup(&event.key);
-		if (!strand || events.ringbuf_output(&event, sizeof(event), 0))
-			continue;
-		/* Its other calls are followed a little early, which spares a second deadline. */
 #pragma unroll
-		for (int each = 0; each < MAX_NESTED; each++)
-			strand->calls[each].flags |= CALL_FOLLOWED;
+	for (u32 word = 0; word < SLOT_WORDS; word++) {
+		if (!table->taken[word])
+			continue;
+#pragma nounroll
+		for (u32 index = word * 64; index < word * 64 + 64; index++) {
+			if (table->states[index].deadline - 1 >= now)
+				continue;
+			table->states[index].deadline = 0;
+			follow_sleeper(index + 1);
+		}
 	}
 	return 0;
 }

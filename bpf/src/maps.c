@@ -2,10 +2,6 @@
 #include <uapi/linux/ptrace.h>
 #include "layout.h"
 
-struct sleepers {
-	u64 deadlines[SLOTS];
-};
-
 /* Written by Python. */
 BPF_ARRAY(triggers, struct trigger_config, MAX_TRIGGERS);
 BPF_HASH(attachments, struct attachment_key, struct attachment_state, 32768);
@@ -17,21 +13,19 @@ BPF_ARRAY(operand_sets, struct operands, MAX_OPERAND_SETS);
 
 /* Written here. */
 BPF_HASH(strands, struct strand_key, struct strand, 8192);
-BPF_HASH(probe_hits, struct attachment_key, struct hits, 32768);
+BPF_PERCPU_HASH(probe_hits, struct attachment_key, struct hits, 32768);
 BPF_ARRAY(quotas, struct quota, MAX_TRIGGERS);
 BPF_PERCPU_ARRAY(trigger_statistics, struct statistics, MAX_TRIGGERS);
 BPF_ARRAY(losses, u64, LOSSES);
 /* The attachment's `since`, which is even; Python adds 1 once the address has its probe. */
 BPF_TABLE("lru_hash", struct return_key, u64, return_probes, 4096);
+/* Such a table is allocated whole, so Python puts it in place once a probe has operands. */
 BPF_TABLE("lru_hash", struct argument_key, struct arguments, call_arguments, 2048);
+BPF_ARRAY_OF_MAPS(argument_tables, "call_arguments", 1);
 
 /* A hung call is counted by whoever puts it here first: Python, or an ending that has no room. */
 BPF_TABLE("lru_hash", struct call_key, u32, counted_calls, 8192);
 
-/* A waiting strand's stack lies in a slot of its own, where no other record can displace it. */
-BPF_ARRAY(slots, struct stack_record, SLOTS);
-BPF_QUEUE(free_slots, u32, SLOTS);
-BPF_ARRAY(sleeping, struct sleepers, 1);
 /* For programs on perf events, which the kernel never nests. */
 BPF_ARRAY(scratch, struct stack_record, POSSIBLE_CPUS);
 BPF_ARRAY(zeros, struct stack_record, 1);

@@ -156,42 +156,6 @@ static void submit(void *ctx, struct stack_record *record, struct strand *strand
 	send(ctx, record, followed);
 }
 
-/* Slots are numbered from 1, so that 0 can stand for none. */
-static u32 claim_slot(void)
-{
-	u32 slot = 0;
-
-	if (free_slots.pop(&slot))
-		lose(LOST_SLOT);
-	return slot;
-}
-
-static struct stack_record *slot_record(u32 slot)
-{
-	u32 index = slot - 1;
-
-	return slots.lookup(&index);
-}
-
-static void set_deadline(u32 slot, u64 deadline)
-{
-	u32 first = 0;
-	u64 index = slot - 1;
-	struct sleepers *sleepers = sleeping.lookup(&first);
-
-	OPAQUE(index);
-	if (sleepers && index < SLOTS)
-		sleepers->deadlines[index] = deadline;
-}
-
-static void release_slot(u32 slot)
-{
-	if (!slot)
-		return;
-	set_deadline(slot, 0);
-	free_slots.push(&slot, 0);
-}
-
 /* The one deep stack of a slow call, which shows who made it. */
 static void record_callers(void *ctx, struct strand *strand, u64 now)
 {
