@@ -15,6 +15,7 @@ from .lengths import Lengths, length_copies
 from .loading import UPROBE_LINK, ProgramType, load, relocated
 from .maps import Maps
 from .pid_namespace import foreign_pid_namespace
+from .pmu import LbrProcesses, SharedCounters
 from .rings import EventRing, RecordRings
 from .slots import Slots
 from .sockets import SOURCES, Sockets, socket_defines
@@ -78,6 +79,8 @@ class Programs:
         self.interpreters = Interpreters(maps, self.load)
         self.thread_contexts = ThreadContexts(maps)
         self.hooked_calls = HookedCalls(maps, cpus)
+        self.lbr_processes = LbrProcesses(maps)
+        self.shared_counters = SharedCounters(maps, options.extra_events)
         self.record_rings = RecordRings(maps)
         self.events = EventRing(maps)
 

@@ -33,6 +33,10 @@ class Strands:
             if (strand := self._strands.get(key)) and strand.pid == pid:
                 yield strand
 
+    def __iter__(self) -> Iterator[StrandKey]:
+        """Some may repeat, if others end meanwhile."""
+        return iter(self._strands)
+
     def coroutines(self, pid: int) -> Iterator[Strand]:
         return (strand for strand in self.of_process(pid) if strand.key.coroutine)
 

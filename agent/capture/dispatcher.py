@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ...bpf import layout
@@ -32,6 +33,8 @@ from .tracking.events import CallId, Report
 log = logging.getLogger(__name__)
 
 _OUTCOMES = {reason.value: Outcome[reason.name] for reason in layout.EndReason}
+# Only a sample shows that its counter takes turns, and a short call may fall between two turns.
+_SHARING_MARGIN = 10**9
 
 
 class Dispatcher:
@@ -54,7 +57,7 @@ class Dispatcher:
         self._strands = programs.strands
         self._triggers = programs.triggers
         self._collect_holders = recorder.collect_holders
-        self._hardware = hardware
+        self._shared_counters = programs.shared_counters
         self._freeze = hardware.freeze
         self._flight_recorder = flight_recorder
         self._ledger = ledger
@@ -88,7 +91,7 @@ class Dispatcher:
         pt = self._freeze(pid, None)
         records = self._flight_recorder.records(pid, None, time.monotonic_ns())
         threads = self._flight_recorder.threads(pid)
-        self._reports.add(Report(), Capture(records, pt, files, resource, max_spans, threads))
+        self._report(Report(), Capture(records, pt, files, resource, max_spans, threads))
 
     def end_coroutines(self, pid: int, when: int) -> None:
         """For a process that exited or exec'd at `when`. The kernel has no hook for their ends."""
@@ -111,16 +114,20 @@ class Dispatcher:
                 self.following.release(step.call)
             elif isinstance(step, steps.Collect) and capture:
                 try:
-                    self._reports.add(step.report, capture())
+                    self._report(step.report, capture())
                 except Exception as error:
                     log.error("internal error, and a trace is lost: %r", error)
                     self._ledger.on(events.Failed(step.report))
 
+    def _report(self, report: Report, capture: Capture) -> None:
+        call = capture.call
+        since = call.start - _SHARING_MARGIN if call and call.outcome is not Outcome.SNAPSHOT else 0
+        scaled = self._shared_counters.scaled_since(since)
+        self._reports.add(report, replace(capture, estimated_events=scaled))
+
     def _nearing(self, key: layout.StrandKey) -> None:
         if not (strand := self._strands.get(key)):
             return
-        if not key.coroutine:
-            self._hardware.entered(strand.pid, strand.tid)
         for call in strand.calls:
             wanted = call.start and call.flags & CallFlag.FOLLOWED
             if wanted and (attached := self._find_trigger(strand.pid, call.trigger)):

@@ -40,11 +40,18 @@ class PtAllotment:
         self._scopes: dict[int, Scope] = {}
         self._claims: dict[int, tuple[int, _Claim]] = {}  # pid and claim by tid, the oldest first
         self._moves: list[float] = []
+        self._crowded: set[int] = set()  # processes of which a thread was turned away
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it matters which threads have entered a trigger."""
+        return bool(self._crowded)
 
     def set_scope(self, pid: int, scope: Scope) -> None:
         if (before := self._scopes.get(pid, Scope.NOTHING)) is scope:
             return
         self._scopes[pid] = scope
+        self._crowded.discard(pid)
         self._claims = {tid: each for tid, each in self._claims.items() if each[0] != pid}
         if scope is Scope.EVERY_THREAD:
             self._rings.add_process(pid)
@@ -68,7 +75,7 @@ class PtAllotment:
         self._rings.remove_thread(tid)
 
     def entered(self, pid: int, tid: int) -> None:
-        """The thread has begun its first call."""
+        """The thread has begun a call."""
         self._give(pid, tid, _Claim.ENTERED)
 
     def follow(self, pid: int, tid: int) -> bool:
@@ -86,6 +93,7 @@ class PtAllotment:
             self._claims[tid] = pid, max(known[1], claim)
             return True
         if self._rings.is_full and not self._take_from_weaker(claim):
+            self._crowded.add(pid)
             return False
         self._rings.add_thread(pid, tid)
         if self._rings.has_ring(tid):

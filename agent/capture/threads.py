@@ -3,6 +3,8 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from ...bpf.programs import Programs
+from ...bpf.records import StrandId, strand_id
 from ...exporters import metrics as catalogue
 from ...exporters.metrics import Metrics
 from ..model.snapshot import PtRecording
@@ -14,15 +16,21 @@ from .recorder import Recorder
 if TYPE_CHECKING:
     from .pt_recorder import PtRecorder
 
+_ALLOTTING_SECONDS = 0.5
+_KEYS_A_TURN = 64  # between which the event loop may freeze a ring
+
 
 class ThreadHardware:
     def __init__(
         self,
+        programs: Programs,
         recorder: Recorder,
         pt: "PtRecorder | None",
         lbr: bool,
         metrics: Metrics,
     ) -> None:
+        self._strands = programs.strands
+        self._lbr_processes = programs.lbr_processes
         self._recorder = recorder
         self._pt = pt
         self._allotment = PtAllotment(pt) if pt else None
@@ -39,6 +47,13 @@ class ThreadHardware:
         if self._lbr:
             events = (self._recorder.keep_lbr(tid) for tid in thread_ids(pid))
             self._lbr_events[pid] = [event for each in events for event in each]
+            self._lbr_processes.add(pid)
+
+    def release_unused_lbr(self) -> None:
+        """Saving it costs a process something at each switch."""
+        for pid in [pid for pid in self._lbr_events if pid not in self._lbr_processes]:
+            for event in self._lbr_events.pop(pid):
+                event.close()
 
     def set_scope(self, pid: int, scope: Scope) -> None:
         if self._allotment:
@@ -47,8 +62,8 @@ class ThreadHardware:
 
     def remove_process(self, pid: int) -> None:
         self.set_scope(pid, Scope.NOTHING)
-        for event in self._lbr_events.pop(pid, ()):
-            event.close()
+        self._lbr_processes.discard(pid)
+        self.release_unused_lbr()
 
     def add_thread(self, pid: int, tid: int) -> None:
         if self._allotment:
@@ -58,11 +73,6 @@ class ThreadHardware:
     def remove_thread(self, tid: int) -> None:
         if self._allotment:
             self._allotment.remove_thread(tid)
-
-    def entered(self, pid: int, tid: int) -> None:
-        if self._allotment:
-            self._allotment.entered(pid, tid)
-            self._count_uncovered()
 
     def follow(self, pid: int, tid: int) -> None:
         if self._allotment:
@@ -85,3 +95,20 @@ class ThreadHardware:
         while self._pt:
             self._pt.drain()
             await asyncio.sleep(seconds)
+
+    async def keep_allotting(self) -> None:
+        """The kernel keeps a strand for each thread that has entered a trigger, and sends no news."""
+        known: set[StrandId] = set()
+        while self._allotment:
+            await asyncio.sleep(_ALLOTTING_SECONDS)
+            if not self._allotment.is_short:
+                continue
+            earlier, known = known, set()
+            for key in self._strands:
+                known.add(strand_id(key))
+                is_new = not key.coroutine and strand_id(key) not in earlier
+                if is_new and (strand := self._strands.get(key)):
+                    self._allotment.entered(strand.pid, strand.tid)
+                if is_new or not len(known) % _KEYS_A_TURN:
+                    await asyncio.sleep(0)
+            self._count_uncovered()

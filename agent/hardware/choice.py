@@ -15,7 +15,7 @@ from .events import Attrs, event_support
 from .intel_pt import PtSetup, pt_setup, pt_support
 from .lbr import add_call_stacks, lbr_depth, lbr_support, runs_beside_pt
 from .node import NodePmus, Support
-from .precise import auxiliaries, require_precision
+from .precise import allow_kernel_stacks, auxiliaries, require_precision
 
 _FREQUENCIES = {"low": 1000, "normal": 10_000}
 # A second. A PMU's ticks are NMIs, and slow ones make the kernel lower the whole node's
@@ -69,6 +69,8 @@ def choose(settings: CaptureSettings, node: NodePmus | None = None) -> Choice:
     for spec in settings.events:
         candidate = _working_counter(spec, node, warnings)
         supported[spec.name] = bool(candidate.attrs)
+        if settings.include_kernel:
+            allow_kernel_stacks(candidate.attrs)
         if candidate.attrs:
             counters.append(candidate)
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..errors import InputError
-from ..perf.event import Attr, Flag
+from ..perf.event import Attr, Flag, SampleType
 from .events import Attrs, make_precise, resolve
 from .node import NodePmus, Pmu
 
@@ -17,6 +17,13 @@ def require_precision(attrs: Attrs, node: NodePmus) -> None:
         aliases = ((pmu, name) for pmu in node.cores for name in ("mem-loads", "mem-stores"))
         if not attr.flags & Flag.PRECISE_IP and any(_is(attr, *each, node) for each in aliases):
             make_precise(attr, 1)
+
+
+def allow_kernel_stacks(attrs: Attrs) -> None:
+    """The kernel refuses a program that takes a stack at a precise event without a callchain."""
+    for attr, _ in attrs:
+        if attr.flags & Flag.PRECISE_IP:
+            attr.sample_type |= SampleType.CALLCHAIN
 
 
 def auxiliaries(attrs: Attrs, node: NodePmus) -> Attrs:

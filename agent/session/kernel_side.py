@@ -126,7 +126,7 @@ async def open_kernel_side(
     operands = OperandTable(programs)
     servers = stack.enter_context(Servers(thread, metrics))
     services = Services(programs, thread, planner, operands, table, metrics, tracepoints, servers)
-    hardware = ThreadHardware(recorder, pt, choice.callgraph.uses_lbr, metrics)
+    hardware = ThreadHardware(programs, recorder, pt, choice.callgraph.uses_lbr, metrics)
     return KernelSide(services, costs, recorder, flight_recorder, hardware, sideband, pt)
 
 

@@ -136,6 +136,7 @@ class Tracer:
         if kernel.pt:
             draining = hardware.keep_draining(0.05 if settings.full_execution else 1)
             self._chores.append(asyncio.create_task(draining))
+            self._chores.append(asyncio.create_task(hardware.keep_allotting()))
 
     async def __aexit__(self, *_: object) -> None:
         with self._resources:

@@ -51,6 +51,7 @@ class CaptureView:
     def catch_return(self, tid: int, return_address: int) -> PerfEvent | None:
         if not self.attachment.may_end_unseen:
             return None
+        self.programs.lbr_processes.discard(self.watch.pid)  # a debug exception turns the LBR off
         return catch_return(self.programs, self.attachment.definition.index, tid, return_address)
 
     def probe_return_address(self, address: int) -> None:

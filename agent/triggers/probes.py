@@ -21,6 +21,7 @@ from ...bpf.errors import BpfError
 from ...bpf.loading import ProgramType
 from ...bpf.programs import Programs
 from ...bpf.uprobes import attach_uprobe, has_links
+from ..arch.abi import LONGEST_INSTRUCTION, is_direct_call
 from ..errors import TailsnapError
 from ..targets.mapped_file import MappedFile
 from .leases import Leases, changed
@@ -164,6 +165,7 @@ class ProbeSet:
                 # Its PID may be another process's by now.
                 if not self._is_alive() or probe.file.outdated:
                     return
+                self._spare_lbr(probe)
                 opened[probe] = attach_uprobe(
                     program, probe.file.fd, probe.offset, self._host.pid, probe.semaphore
                 )
@@ -172,6 +174,14 @@ class ProbeSet:
             except OSError as error:
                 if self._is_alive():
                     raise _refused(probe, error) from error
+
+    def _spare_lbr(self, probe: Probe) -> None:
+        """The kernel emulates a probed call, so the LBR misses it and still pops at its return."""
+        processes, pid = self._thread.programs.lbr_processes, self._host.pid
+        if pid in processes:
+            code = os.pread(probe.file.fd, LONGEST_INSTRUCTION, probe.offset)
+            if is_direct_call(code):
+                processes.discard(pid)
 
     def _evict(self) -> None:
         self._close([probe for probe in self._open if probe.file.outdated])

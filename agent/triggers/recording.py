@@ -44,6 +44,10 @@ class RecordingControl:
         self._recorder.tick(self._watches)
         for watch in self._watches.values():
             self._hardware.set_scope(watch.pid, _pt_scope(watch))
+            # Frames of an interpreter are found by stack pointers, and coroutines share one LBR.
+            if watch.image.files.interpreter or watch.has_coroutines:
+                self._services.programs.lbr_processes.discard(watch.pid)
+        self._hardware.release_unused_lbr()
         self.time_deadlines()
         count_processes(self._services, self._watches)
 

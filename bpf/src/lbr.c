@@ -4,15 +4,15 @@
 #define BRANCH_WORDS 3 /* from, to, flags */
 #define BRANCH_BYTES (BRANCH_WORDS * 8)
 
-/* Written by Python, for a probe on a `call`: the kernel emulates it, so the CPU records none. */
-BPF_HASH(lbr_excluded, u32, u32, 8192);
+/* Python takes a process out before it gets a probe on a `call`, or a hardware breakpoint. */
+BPF_HASH(lbr_processes, u32, u32, 8192);
 
 static bool lbr_can_be_right(struct stack_record *record, struct strand *strand)
 {
 	u32 pid = strand->pid;
 
 	/* Stepping a probed instruction ends in a debug exception, which turns the LBR off. */
-	if (uprobe_page() || lbr_excluded.lookup(&pid))
+	if (uprobe_page() || !lbr_processes.lookup(&pid))
 		return false;
 	/* An interpreter's frames find their places by stack pointers. Coroutines share the LBR. */
 	return !is_interpreted(strand) && !strand->key.coroutine &&

@@ -80,13 +80,14 @@ def started(*command, **popen):
 class Attached:
     """`tailsnap attach`, with its probes live inside the `with` block."""
 
-    def __init__(self, pids, *options, prefix=()):
+    def __init__(self, pids, *options, prefix=(), tailsnap=(TAILSNAP,), sampling=True):
         self._directory = tempfile.TemporaryDirectory()
         self._output = Path(self._directory.name, "traces.jsonl")
         self._log = Path(self._directory.name, "log")
         self.address = f"127.0.0.1:{free_port()}"
         pids = ",".join(map(str, pids)) if isinstance(pids, list) else str(pids)
-        command = [TAILSNAP, "attach", "--pid", pids, "--sampling", "--quiet", "-o", self._output]
+        command = [*tailsnap, "attach", "--pid", pids, "--quiet", "-o", self._output]
+        command += ["--sampling"] if sampling else []
         with self._log.open("w") as log:
             command += ["--metrics-address", self.address, *options]
             self.process = subprocess.Popen([*prefix, *command], stderr=log)

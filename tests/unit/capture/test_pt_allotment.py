@@ -95,6 +95,14 @@ def test_another_process_takes_spare_rings_when_its_thread_enters():
     assert 9000 in node.traced()
 
 
+def test_it_matters_who_has_entered_only_while_threads_lack_rings():
+    node = Node()
+    assert node.allotment.is_short
+    node.allotment.set_scope(PID, Scope.NOTHING)
+    node.allotment.set_scope(9000, Scope.CALLS)
+    assert not node.allotment.is_short
+
+
 def test_a_snapshot_needs_every_thread_and_an_interpreter_none():
     node = Node()
     node.allotment.set_scope(PID, Scope.EVERY_THREAD)
