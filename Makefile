@@ -54,6 +54,8 @@ fuzz: test-setup
 
 test-kernel: test-setup
 	tests/kernel/run
+	CPUS=4 KERNEL_ARGUMENTS="nohz_full=3 tsc=reliable" \
+		tests/kernel/run $(BIN)/pytest -p no:cacheprovider --timeout 3600 tests/kernel
 
 clean:
 	rm -rf .venv build dist *.egg-info

@@ -9,11 +9,12 @@ import time
 import urllib.error
 import urllib.request
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from .live import SLOWDOWN
 from .otlp import read_traces
 from .programs import TAILSNAP, build
 
@@ -23,10 +24,10 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWDOWN
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.03)
+        time.sleep(0.03 * SLOWDOWN)
     return result
 
 
@@ -133,13 +134,21 @@ class Agent(ExitStack):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0
 
+    @contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def logged(self, text):
         *lines, _ = (self.directory / "log").read_text().split("\n")
         return [record for record in map(json.loads, lines) if text in record["message"]]
 
     def _open(self, path):
         port = self.logged("serving metrics")[-1]["port"]
-        return _DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=30)
+        return _DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=30 * SLOWDOWN)
 
     def status(self, path):
         try:
