@@ -52,7 +52,9 @@ CONSTANT_PLACEHOLDER = 0x7A11511A9C0457
 CallFlag = IntFlag("CallFlag", "FRAMED END_HIDDEN TAIL_PROBED FOLLOWED LEFT INNER")
 EndingFlag = IntFlag("EndingFlag", "ESTIMATED UNCONFIRMED SAMPLED")
 SiteFlag = IntFlag(
-    "SiteFlag", "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT JOINS", start=1 << 8
+    "SiteFlag",
+    "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT JOINS FROM_FRAME_POINTER",
+    start=1 << 8,
 )
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
@@ -80,8 +82,16 @@ LOSS_REASONS = {
 
 
 def site_constant(
-    trigger: int, flags: SiteFlag, *, distance: int = 0, frame: int = 0, operands: int = 0
+    trigger: int,
+    flags: SiteFlag,
+    *,
+    distance: int = 0,
+    condition: int | None = None,
+    frame: int = 0,
+    operands: int = 0,
 ) -> int:
+    """An entry has a distance, and an exit may have a condition."""
+    distance = distance if condition is None else 1 + condition
     return trigger | int(flags) | distance << 16 | frame << 24 | operands << 48
 
 

@@ -97,7 +97,7 @@ class ThreadHardware:
             await asyncio.sleep(seconds)
 
     async def keep_allotting(self) -> None:
-        """The kernel keeps a strand for each thread that has entered a trigger, and sends no news."""
+        """The kernel keeps a strand for each thread that entered a trigger, and sends no news."""
         known: set[StrandId] = set()
         while self._allotment:
             await asyncio.sleep(_ALLOTTING_SECONDS)

@@ -13,7 +13,7 @@ from .body import Body, body_of, parent_of
 from .hazards import hazard
 
 MAX_SKIPPED = 32  # instructions between a stand-in and its original
-MAX_FRAME = 0xFFFFF  # what a probe's constant has room for
+MAX_FRAME = 0xFFFFFF  # what a probe's constant has room for
 
 
 def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | None:
@@ -72,9 +72,15 @@ def entry_sites(
             entry = entry or site
             if site.emulated:
                 lost = tuple(sorted(clobbered.intersection(arguments)))
-                return entry, site if site is entry else replace(site, clobbered=lost, stores=stores)
+                return entry, site if site is entry else replace(
+                    site, clobbered=lost, stores=stores
+                )
         growth = isa.stack_growth(each)
-        if growth is None or not 0 <= frame + growth <= MAX_FRAME or isa.flow(each) is not Flow.NEXT:
+        if (
+            growth is None
+            or not 0 <= frame + growth <= MAX_FRAME
+            or isa.flow(each) is not Flow.NEXT
+        ):
             break
         clobbered |= isa.clobbered(each)
         if entry is None:

@@ -36,11 +36,10 @@ def site_probe(
 def exit_probe(program: str, file: MappedFile, site: Site, trigger: int, flags: SiteFlag) -> Probe:
     if site.from_frame_pointer:
         flags |= SiteFlag.FROM_FRAME_POINTER
-    if site.condition is not None:
-        flags |= SiteFlag.CONDITIONAL
-    return site_probe(
-        program, file, site, trigger, flags=flags, frame=site.frame, condition=site.condition or 0
-    )
+    if site.emulated:
+        flags |= SiteFlag.EMULATED
+    constant = site_constant(trigger, flags, frame=site.frame, condition=site.condition)
+    return Probe(program, constant, file, site.offset, site.semaphore)
 
 
 def entry_site(placement: Placement, arguments: Collection[Argument]) -> Site:

@@ -126,7 +126,7 @@ int on_entry(struct pt_regs *ctx)
 /* Whether this hit is of a branch that stays in the function. */
 static bool stays(struct pt_regs *regs, u64 site)
 {
-	return site & SITE_CONDITIONAL && !meets_condition(regs, SITE_CONDITION(site));
+	return SITE_CONDITION(site) && !meets_condition(regs, SITE_CONDITION(site) - 1);
 }
 
 /* At a `ret` or its stand-in, or at the --until probe. */

@@ -360,6 +360,7 @@ enum loss {
 #define CONSTANT_PLACEHOLDER 0x7a11511a9c0457ULL
 #define SITE_TRIGGER(site) ((u32)(site) & 0xff)
 #define SITE_DISTANCE(site) ((site) >> 16 & 0xff) /* from the function's first byte */
+#define SITE_CONDITION(site) SITE_DISTANCE(site)  /* at an exit: 1 + its branch's, or 0 */
 #define SITE_FRAME(site) ((site) >> 24 & 0xffffff)
 #define SITE_OPERANDS(site) ((u32)((site) >> 48))
 enum site_flag {
@@ -370,4 +371,5 @@ enum site_flag {
 	SITE_SNAPSHOT = 1 << 12,
 	SITE_BREAKPOINT = 1 << 13,
 	SITE_JOINS = 1 << 14, /* a hit inside a call is part of that call */
+	SITE_FROM_FRAME_POINTER = 1 << 15, /* its frame counts from there, not the stack pointer */
 };
