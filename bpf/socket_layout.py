@@ -99,12 +99,12 @@ class ServiceExchanges(Structure):
     _fields_ = _fields(count=c_uint64, each=ServiceExchange * EXCHANGES)
 
 
-class Job(Structure):
+class PoolJob(Structure):
     _fields_ = _words("start end end_record") + _fields(pid=c_uint32, thread=c_uint32)
 
 
-class Jobs(Structure):
-    _fields_ = _fields(count=c_uint64, each=Job * JOBS)
+class PoolJobs(Structure):
+    _fields_ = _fields(count=c_uint64, each=PoolJob * JOBS)
 
 
 class Untimed(Structure):

@@ -72,7 +72,7 @@ class Sockets:
         )
         self._peers = maps.open("peers", c_uint64, layout.PeerName)
         self._exchanges = maps.open("exchanges", c_uint32, layout.ServiceExchanges)
-        self._jobs = maps.open("pool_jobs", c_uint32, layout.Jobs)
+        self._jobs = maps.open("pool_jobs", c_uint32, layout.PoolJobs)
         self._untimed = maps.open("untimed_counts", c_uint32, layout.Untimed)
         self._taken: dict[int, list[int]] = {}
         for name, kind, programs in _STEPS:
@@ -131,7 +131,7 @@ class Sockets:
         recent = self._exchanges[c_uint32(0)].each
         return [e for e in recent if e.pid == pid and start <= e.start and e.read <= end]
 
-    def jobs(self, pid: int, since: int) -> list[layout.Job]:
+    def jobs(self, pid: int, since: int) -> list[layout.PoolJob]:
         """Those of the process that ended after that time."""
         return [job for job in self._jobs[c_uint32(0)].each if job.pid == pid and job.end > since]
 

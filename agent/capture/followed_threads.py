@@ -12,7 +12,7 @@ from .threads import ThreadHardware
 from .tracking.events import CallId
 
 _FAST_TICKS_SECONDS = 0.1  # by then the call has a thousand samples
-_MOST_THREADS = 4  # of one call, which may move about as a goroutine or a request does
+_MOST_THREADS = 4  # of one call, which may move about as a coroutine or a request does
 
 
 def working_thread(programs: Programs, strand: Strand) -> int:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOVES_A_SECOND = 20
 
 
-class Scope(Enum):
+class PtScope(Enum):
     """What a process needs traced."""
 
     NOTHING = auto()
@@ -37,7 +37,7 @@ class PtAllotment:
     def __init__(self, rings: "PtRecorder", clock: Callable[[], float] = time.monotonic) -> None:
         self._rings = rings
         self._clock = clock
-        self._scopes: dict[int, Scope] = {}
+        self._scopes: dict[int, PtScope] = {}
         self._claims: dict[int, tuple[int, _Claim]] = {}  # pid and claim by tid, the oldest first
         self._moves: list[float] = []
         self._crowded: set[int] = set()  # processes of which a thread was turned away
@@ -47,25 +47,25 @@ class PtAllotment:
         """Whether it matters which threads have entered a trigger."""
         return bool(self._crowded)
 
-    def set_scope(self, pid: int, scope: Scope) -> None:
-        if (before := self._scopes.get(pid, Scope.NOTHING)) is scope:
+    def set_scope(self, pid: int, scope: PtScope) -> None:
+        if (before := self._scopes.get(pid, PtScope.NOTHING)) is scope:
             return
         self._scopes[pid] = scope
         self._crowded.discard(pid)
         self._claims = {tid: each for tid, each in self._claims.items() if each[0] != pid}
-        if scope is Scope.EVERY_THREAD:
+        if scope is PtScope.EVERY_THREAD:
             self._rings.add_process(pid)
             return
-        if before is not Scope.NOTHING:
+        if before is not PtScope.NOTHING:
             self._rings.remove_process(pid)
-        if scope is Scope.NOTHING:
+        if scope is PtScope.NOTHING:
             del self._scopes[pid]
             return
         for tid in sorted(thread_ids(pid)):
             self.add_thread(pid, tid)
 
     def add_thread(self, pid: int, tid: int) -> None:
-        if self._scopes.get(pid) is Scope.EVERY_THREAD:
+        if self._scopes.get(pid) is PtScope.EVERY_THREAD:
             self._rings.add_thread(pid, tid)
         else:
             self._give(pid, tid, _Claim.SPARE)
@@ -87,7 +87,7 @@ class PtAllotment:
             self._claims[tid] = known[0], _Claim.WAS_FOLLOWED
 
     def _give(self, pid: int, tid: int, claim: _Claim) -> bool:
-        if self._scopes.get(pid) is not Scope.CALLS:
+        if self._scopes.get(pid) is not PtScope.CALLS:
             return True
         if known := self._claims.get(tid):
             self._claims[tid] = pid, max(known[1], claim)

@@ -10,7 +10,7 @@ from ...exporters.metrics import Metrics
 from ..model.snapshot import PtRecording
 from ..perf.event import PerfEvent
 from ..targets.procfs import thread_ids
-from .pt_allotment import PtAllotment, Scope
+from .pt_allotment import PtAllotment, PtScope
 from .recorder import Recorder
 
 if TYPE_CHECKING:
@@ -55,13 +55,13 @@ class ThreadHardware:
             for event in self._lbr_events.pop(pid):
                 event.close()
 
-    def set_scope(self, pid: int, scope: Scope) -> None:
+    def set_scope(self, pid: int, scope: PtScope) -> None:
         if self._allotment:
             self._allotment.set_scope(pid, scope)
             self._count_uncovered()
 
     def remove_process(self, pid: int) -> None:
-        self.set_scope(pid, Scope.NOTHING)
+        self.set_scope(pid, PtScope.NOTHING)
         self._lbr_processes.discard(pid)
         self.release_unused_lbr()
 

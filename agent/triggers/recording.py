@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..capture.flight_recorder import FlightRecorder
-from ..capture.pt_allotment import Scope
+from ..capture.pt_allotment import PtScope
 from ..capture.recorder import Recorder
 from ..capture.threads import ThreadHardware
 from .services import Services
@@ -56,7 +56,7 @@ class RecordingControl:
         self._recorder.check_deadlines(period)
 
 
-def _pt_scope(watch: Watch) -> Scope:
+def _pt_scope(watch: Watch) -> PtScope:
     if watch.image.files.interpreter:  # Intel PT would see only its machinery
-        return Scope.NOTHING
-    return Scope.EVERY_THREAD if watch.needs_history else Scope.CALLS
+        return PtScope.NOTHING
+    return PtScope.EVERY_THREAD if watch.needs_history else PtScope.CALLS

@@ -5,23 +5,23 @@
 
 #define NOTABLE_JOB 1000000
 
-static struct job *next_job(u32 pid)
+static struct pool_job *next_job(u32 pid)
 {
 	u32 first = 0;
-	struct jobs *all = pool_jobs.lookup(&first);
-	struct job *job;
+	struct pool_jobs *all = pool_jobs.lookup(&first);
+	struct pool_job *job;
 
 	if (!all)
 		return NULL;
 	job = &all->each[++all->count % JOBS];
-	*job = (struct job){.pid = pid};
+	*job = (struct pool_job){.pid = pid};
 	return job;
 }
 
 /* A request has begun its reply, so a job that ended just before may have been its own. */
 static void note_resumption(u32 pid, u64 start, u64 now)
 {
-	struct job *job = next_job(pid);
+	struct pool_job *job = next_job(pid);
 
 	if (job) {
 		job->start = start;
@@ -33,7 +33,7 @@ static void note_resumption(u32 pid, u64 start, u64 now)
 static void hand_back(struct server_thread *thread, u64 bytes)
 {
 	struct strand *strand;
-	struct job *job;
+	struct pool_job *job;
 	u64 now;
 
 	if (thread->read || (bytes != 1 && bytes != 8))

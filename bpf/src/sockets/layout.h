@@ -103,15 +103,15 @@ struct service_exchanges {
 };
 
 /* A pool thread's time up to its waking of a loop. With no thread, a request's up to its reply. */
-struct job {
+struct pool_job {
 	u64 start, end;
 	u64 end_record; /* 0 if the thread was not recorded */
 	u32 pid, thread;
 };
 
-struct jobs {
+struct pool_jobs {
 	u64 count;
-	struct job each[JOBS];
+	struct pool_job each[JOBS];
 };
 
 /* In SITE_OPERANDS, at a probe in OpenSSL. */

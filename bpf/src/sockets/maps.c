@@ -86,7 +86,7 @@ BPF_TABLE("lru_hash", u64, struct peer_name, peers, 2048);
 BPF_TABLE("lru_hash", u64, u64, unix_arrivals, 8192);
 BPF_TABLE("lru_hash", struct connection_key, u32, refused, 8192);
 BPF_ARRAY(exchanges, struct service_exchanges, 1);
-BPF_ARRAY(pool_jobs, struct jobs, 1);
+BPF_ARRAY(pool_jobs, struct pool_jobs, 1);
 BPF_ARRAY(request_deadlines, struct deadline_table, 1);
 BPF_ARRAY(untimed_counts, struct untimed, MAX_TRIGGERS);
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.aux_kernel import SKYLAKE, AuxKernel
 from tailsnap.agent.capture import pt_allotment, pt_recorder
-from tailsnap.agent.capture.pt_allotment import MOVES_A_SECOND, PtAllotment, Scope
+from tailsnap.agent.capture.pt_allotment import MOVES_A_SECOND, PtAllotment, PtScope
 from tailsnap.agent.capture.pt_recorder import PtRecorder
 from tailsnap.agent.config.settings import CaptureSettings
 
@@ -20,7 +20,7 @@ class Node:
         self.kernel, self.now = AuxKernel(refuse), 0.0
         self.rings = PtRecorder(SKYLAKE, CaptureSettings(), self.kernel)
         self.allotment = PtAllotment(self.rings, lambda: self.now)
-        self.allotment.set_scope(PID, Scope.CALLS)
+        self.allotment.set_scope(PID, PtScope.CALLS)
 
     def traced(self):
         enabled = {tid for tid, event in self.kernel.events.items() if event.enabled}
@@ -89,7 +89,7 @@ def test_the_ring_of_a_thread_that_exits_or_is_refused_goes_to_another():
 
 def test_another_process_takes_spare_rings_when_its_thread_enters():
     node = Node()
-    node.allotment.set_scope(9000, Scope.CALLS)
+    node.allotment.set_scope(9000, PtScope.CALLS)
     assert 9000 not in node.traced()
     node.allotment.entered(9000, 9000)
     assert 9000 in node.traced()
@@ -98,16 +98,16 @@ def test_another_process_takes_spare_rings_when_its_thread_enters():
 def test_it_matters_who_has_entered_only_while_threads_lack_rings():
     node = Node()
     assert node.allotment.is_short
-    node.allotment.set_scope(PID, Scope.NOTHING)
-    node.allotment.set_scope(9000, Scope.CALLS)
+    node.allotment.set_scope(PID, PtScope.NOTHING)
+    node.allotment.set_scope(9000, PtScope.CALLS)
     assert not node.allotment.is_short
 
 
 def test_a_snapshot_needs_every_thread_and_an_interpreter_none():
     node = Node()
-    node.allotment.set_scope(PID, Scope.EVERY_THREAD)
+    node.allotment.set_scope(PID, PtScope.EVERY_THREAD)
     assert node.traced() == set(THREADS)
-    node.allotment.set_scope(PID, Scope.NOTHING)
+    node.allotment.set_scope(PID, PtScope.NOTHING)
     node.enter([1])
     node.allotment.add_thread(PID, 600)
     assert node.allotment.follow(PID, 2)
