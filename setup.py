@@ -24,7 +24,7 @@ def extension(stub: Path) -> Extension:
     return Extension(
         ".".join(("tailsnap", *stub.with_suffix("").parts)),
         sources=[str(source) for source in sources],
-        depends=[str(header) for header in stub.parent.glob("*.h")],
+        depends=[str(header) for header in Path("agent").rglob("*.h")],
         libraries=[name for header, name in LIBRARIES if f"<{header}>" in text],
         extra_compile_args=WARNINGS,
     )

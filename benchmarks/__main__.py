@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, normal_calls, probes, python, reports, sockets, tables
+from . import agent, decoding, go, normal_calls, probes, python, reports, sockets, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "redis": probes.redis,
     "slowdown": probes.slowdown,
     "python": python.slowdown,
+    "go": go.net_http,
     "samples": probes.samples,
     "nginx": sockets.nginx,
     "bystander": sockets.bystander,
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "freeze": agent.freeze,
     "many": agent.many,
     "dwarf": decoding.dwarf,
+    "deep": decoding.deep_stacks,
     "pt": decoding.intel_pt,
     "large-binary": decoding.large_binary,
     "report": reports.report,

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from support.live import started
-from support.programs import ROOT, TAILSNAP
+from support.programs import ROOT, TAILSNAP, build
 from support.pt_streams import write_many_calls
 from support.receivers import eventually
 
 from .rounds import Cost, cost_of, interleave
-from .tables import DECODE_MEMORY, DECODE_TIME, GROWTH, Row, compared
+from .tables import DECODE_MEMORY, DECODE_TIME, GROWTH, Row, compared, spread
 
 _RECORD = ("perf", "record", "--quiet", "--no-buildid-cache", "--call-graph", "dwarf")
 
@@ -60,7 +60,21 @@ def dwarf(directory: Path) -> Iterator[Row]:
                 subprocess.run(command, check=True)
     for name, tenth in (("half", None), ("whole", directory / "tenth")):
         measure = f"{_count_samples(directory / name):,} DWARF samples of Redis"
-        yield from _beside_perf(measure, directory / name, tenth, [], ("≤ 0.5", "under 1"))
+        yield from _beside_perf(measure, directory / name, tenth, [], ("≤ 0.25", "under 1"))
+
+
+def deep_stacks(directory: Path) -> Iterator[Row]:
+    program, options = build("deep_tree.c"), ("-e", "cpu-clock", "-F", "10000", "-m", "64M")
+    for name, seconds in (("whole", 10), ("tenth", 1)):
+        command = [*_RECORD, "--call-graph", "dwarf,2048", *options, "-o", directory / name]
+        subprocess.run([*command, program, str(seconds)], check=True)
+    results = interleave(
+        {each: partial(_decode, directory / each) for each in ("whole", "tenth")}, 3
+    )
+    whole, tenth = ([cost.megabytes for cost in results[each]] for each in ("whole", "tenth"))
+    measure = f"{_count_samples(directory / 'whole'):,} varied stacks, 60 deep"
+    yield Row(DECODE_MEMORY, (measure, spread(whole, " MB"), "", "", "≤ 200 MB"))
+    yield compared(GROWTH, f"Decoding {measure}: memory", whole, tenth, " MB", "under 2")
 
 
 def intel_pt(directory: Path) -> Iterator[Row]:
@@ -68,7 +82,7 @@ def intel_pt(directory: Path) -> Iterator[Row]:
     write_many_calls(directory / "tenth", 200_000)
     measure = f"{calls:,} calls in Intel PT"
     yield from _beside_perf(
-        measure, directory / "whole", directory / "tenth", ["--itrace=cr"], ("≤ 0.33", "")
+        measure, directory / "whole", directory / "tenth", ["--itrace=cr"], ("≤ 0.33", "≤ 100 MB")
     )
 
 

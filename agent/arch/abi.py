@@ -2,7 +2,7 @@
 
 from .x86_64.calls import LONGEST_INSTRUCTION, is_direct_call
 from .x86_64.elf import DISPLAY_NAME, ELF_MACHINE, RELATIVE_RELOCATION, may_use_shadow_stack
-from .x86_64.perf_registers import ARCH, KERNEL_TEXT, REGISTER_MASK, to_dwarf_order, to_perf_order
+from .x86_64.perf_registers import ARCH, KERNEL_TEXT, REGISTER_MASK, recorded_places, to_perf_order
 from .x86_64.registers import (
     BREAKPOINT_LENGTH,
     C_ARGUMENTS,
@@ -36,8 +36,8 @@ __all__ = [
     "dwarf_registers",
     "is_direct_call",
     "may_use_shadow_stack",
+    "recorded_places",
     "syscall_name",
-    "to_dwarf_order",
     "to_perf_order",
     "usdt_operand",
 ]

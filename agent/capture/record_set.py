@@ -1,15 +1,15 @@
 """The records of one call or one process, gathered from the rings and kept within a bound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from ...bpf.layout import RecordHeader, RecordKind
 from ...bpf.records import Prefix, StrandId, header_of, without_stack
 from ..model.snapshot import Sample, Stack, Wait
 from .holders import HolderRecords
 from .records import stack_of, wait_of
+from .seen_records import Hole, SeenRecords
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
 _NOT_SAMPLES = (RecordKind.WAIT, RecordKind.CALLERS)
@@ -28,15 +28,13 @@ class RecordSet:
         self.size = 0
         self.holders = HolderRecords()
         self._entries: list[_Entry] = []
-        self._times: dict[StrandId, dict[int, int]] = defaultdict(dict)  # by sequence number
+        self._seen: dict[StrandId, SeenRecords] = defaultdict(SeenRecords)
         self._thinned_at = 0
 
     def add(self, records: Iterable[bytes]) -> None:
         for record in records:
             prefix = Prefix.of(record)
-            times = self._times[prefix.strand]
-            if times.get(prefix.sequence) != prefix.time:
-                times[prefix.sequence] = prefix.time
+            if self._seen[prefix.strand].add(prefix.sequence, prefix.time):
                 self._entries.append(_Entry(prefix, record))
                 self.size += len(record) + _OVERHEAD_BYTES
         if self.size > max(self.limit, self._thinned_at * 3 // 2):
@@ -56,7 +54,7 @@ class RecordSet:
         self.size += holders.size
 
     def time_of(self, strand: StrandId, sequence: int) -> int | None:
-        return self._times[strand].get(sequence)
+        return self._seen[strand].time_of(sequence)
 
     def _thin(self) -> None:
         """Halves the bulkiest kinds of record. A wait keeps its times, and loses only its stack."""
@@ -81,6 +79,11 @@ class RecordSet:
             self._entries += entries
         self.size = sum(len(entry.record) + _OVERHEAD_BYTES for entry in self._entries)
         self._thinned_at = self.size
+        numbers = defaultdict(set)
+        for entry in self._entries:
+            numbers[entry.prefix.strand].add(entry.prefix.sequence)
+        for strand, seen in self._seen.items():
+            seen.forget_times(numbers[strand])
 
     def only(self, strand: StrandId | None, end: int, start: int = 0, sent: int = 0) -> "RecordSet":
         """A copy, with the records of one strand or of all, between two times.
@@ -88,8 +91,8 @@ class RecordSet:
         Those after `end` and up to `sent` are left out too, but leave no gap.
         """
         part, last = RecordSet(self.limit), max(end, sent)
-        for each in [strand] if strand else list(self._times):
-            part._times[each] = {n: t for n, t in self._times[each].items() if start <= t <= last}
+        for each in [strand] if strand else list(self._seen):
+            part._seen[each] = self._seen[each].between(start, last)
         part._entries = [
             _Entry(entry.prefix, entry.record, entry.stride)
             for entry in self._entries
@@ -100,20 +103,19 @@ class RecordSet:
 
     def drop_before_gaps(self) -> None:
         """Keeps each strand's latest unbroken run. A quiet CPU's ring holds older scraps."""
-        starts = dict.fromkeys(self._times, 0)
-        for strand, times in self._times.items():
-            for _, end, _ in _holes(times):
-                starts[strand] = end
-            self._times[strand] = {n: time for n, time in times.items() if time >= starts[strand]}
+        starts = {}
+        for strand, seen in self._seen.items():
+            starts[strand] = max((end for _, end, _ in seen.holes({})), default=0)
+            self._seen[strand] = seen.between(starts[strand], 2**64)
         self._entries = [e for e in self._entries if e.prefix.time >= starts[e.prefix.strand]]
 
-    def gaps(self, bounds: dict[int, int] | None = None) -> list[tuple[int, int, int]]:
+    def gaps(self, bounds: dict[int, int] | None = None) -> list[Hole]:
         """The start, end and count of each run of lost records.
 
         `bounds` gives times for the sequence numbers just before and just after a call's own.
         """
-        strands = list(self._times.values()) or [{}]
-        return [hole for times in strands for hole in _holes(times | (bounds or {}))]
+        strands = list(self._seen.values()) or [SeenRecords()]
+        return [hole for seen in strands for hole in seen.holes(bounds or {})]
 
     def _newest_first(self, wanted: Callable[[int], bool]) -> list[_Entry]:
         entries = (entry for entry in self._entries if wanted(entry.prefix.kind))
@@ -153,9 +155,3 @@ class RecordSet:
                 event = events[index]
             samples.append(Sample(prefix.time, prefix.pid, prefix.tid, stack, period, event))
         return samples[::-1]
-
-
-def _holes(times: dict[int, int]) -> Iterator[tuple[int, int, int]]:
-    for (earlier, start), (later, end) in pairwise(sorted(times.items())):
-        if later > earlier + 1:
-            yield start, end, later - earlier - 1

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 
+from ...exporters.attributes import FOLDED
 from ...exporters.metrics import Metrics
 from ...exporters.model import Attributes
 from ...exporters.outputs import ExportSettings, Outputs, check_settings
@@ -23,6 +24,7 @@ from ..decode.decoder import Decoder
 from ..decode.function_names import names_function
 from ..decode.pt.threads import PtThreads, track
 from ..decode.recorded_resources import process_resources
+from ..decode.room import Room
 from ..decode.stacks import PrintedSymbols
 from ..errors import InputError, TailsnapError
 from ..explain.traces import explained_traces
@@ -49,7 +51,7 @@ _PROBLEMS = {
     "pt_missing_code": "times that Intel PT entered code with no file (JIT code, or try --symfs)",
     "pt_mismatch": "times that the code which ran differed from its file",
     "pt_bad_packet": "damaged Intel PT packets",
-    "pt_too_long": "Intel PT buffers with too many branches, of which the rest were dropped",
+    "pt_too_long": "times that Intel PT had too many calls to fold, and the rest were dropped",
     "pt_no_time": "Intel PT buffers recorded without tsc, and so without times",
     "bad_time": "records skipped for their impossible times",
     "wait_without_stack": "sleeps without a stack, shown in the calls sampled on both sides (which"
@@ -123,7 +125,9 @@ def command(
     gc.freeze()
     gc.set_threshold(1_000_000)  # samples make many objects and no cycles
     with ExitStack() as stack:
-        snapshot, decoder, host = _read(stack, file, symfs, include_kernel, export.all_frames)
+        room = Room(max_spans, triggers)
+        options = include_kernel, export.all_frames, room
+        snapshot, decoder, host = _read(stack, file, symfs, *options)
         _report(decoder)
         if decoder.is_empty():
             raise InputError(
@@ -135,15 +139,18 @@ def command(
         resources = process_resources(snapshot)
         # Opened last, so that bad input leaves an earlier output as it was.
         outputs = stack.enter_context(Outputs(export, Metrics()))
-        traces = explained_traces(decoder.profiles(triggers, slower_than), max_spans, NormalCall())
+        traces = explained_traces(decoder.profiles(slower_than), max_spans, NormalCall())
         if not export.waterfall:
             traces = stack.enter_context(Progress(sys.stderr, "folding")).through(traces, "traces")
-        made = 0
+        made = folded = 0
         for profile, trace in islice(traces, count):
             pid = profile.call.thread.pid
             resource = {**host, **resources.get(pid, {}), "process.pid": pid}
             outputs.submit(replace(trace, resource=resource), None)
             made += 1
+            folded += FOLDED in trace.root.attributes
+    if folded:
+        logger.warning("traces with too many calls to hold, which were folded early: %s", folded)
     if outputs.lost:
         raise TailsnapError("not every trace was exported", "Mend the output and decode again.")
     if not made:
@@ -164,7 +171,12 @@ def _function_names(specs: Sequence[TriggerSpec], slower_than: int | None) -> li
 
 
 def _read(
-    stack: ExitStack, file: Path, symfs: Path | None, include_kernel: bool, all_frames: bool
+    stack: ExitStack,
+    file: Path,
+    symfs: Path | None,
+    include_kernel: bool,
+    all_frames: bool,
+    room: Room,
 ) -> tuple[Snapshot, Decoder, Attributes]:
     files = stack.enter_context(RecordedFiles(symfs or Path("/")))
     with Progress(sys.stderr, f"reading {printable(str(file))}") as progress:
@@ -180,13 +192,13 @@ def _read(
             snapshot, warnings, host = recording.snapshot, recording.warnings, recording.resource
             progress.show("decoding Intel PT" if snapshot.pt else "decoding")
             samples = progress.through(snapshot.samples, "samples", len(snapshot.samples))
-            decoder = Decoder.of_files(snapshot, files, samples, include_kernel, all_frames)
+            decoder = Decoder.of_files(snapshot, files, samples, include_kernel, all_frames, room)
         else:
             snapshot, warnings, host = script.snapshot, script.warnings, {}
-            symbols, exact = PrintedSymbols(script.names.frames), track(script.branches)
+            symbols, exact = PrintedSymbols(script.names.frames), track(script.branches, room)
             snapshot = _ending_at(path.stat().st_mtime_ns, snapshot, exact)
             decoder = Decoder(
-                snapshot, symbols, exact, snapshot.samples, include_kernel, all_frames
+                snapshot, symbols, exact, snapshot.samples, include_kernel, all_frames, room
             )
     for warning in warnings:
         logger.warning("%s", printable(warning.replace(str(path), str(file))))

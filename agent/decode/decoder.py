@@ -17,6 +17,7 @@ from .address_space import AddressSpace
 from .function_names import names_function
 from .profiles import call_profile, thread_profile
 from .pt.threads import PtThreads, decode_pt
+from .room import Room
 from .stacks import MappedSymbols, StackReader, Symbols
 from .thread_samples import ThreadKey, ThreadSamples, gather
 from .trigger_calls import find_calls
@@ -35,11 +36,14 @@ class Decoder:
         samples: Iterable[Sample],
         include_kernel: bool,
         all_frames: bool = False,
+        room: Room | None = None,
     ) -> None:
         self.memory: ProcessMemory | None = None
         self._snapshot = snapshot
         self._stacks = StackReader(snapshot, symbols, include_kernel, all_frames)
-        self._samples = gather(snapshot, samples, self._stacks)
+        self._room = room or Room()
+        self._samples = gather(snapshot, samples, self._stacks, self._room)
+        self._folded = exact.folded if exact else frozenset()
         self._exact: dict[ThreadKey, CallEvents] = {}
         self.errors: Counter[str] = self._stacks.errors
         if exact:
@@ -54,6 +58,7 @@ class Decoder:
         samples: Iterable[Sample],
         include_kernel: bool,
         all_frames: bool = False,
+        room: Room | None = None,
     ) -> Self:
         regions: dict[int, list[Region]] = defaultdict(list)
         for region in snapshot.regions:
@@ -72,8 +77,9 @@ class Decoder:
             waits = weaver.explain_all(snapshot.waits, spaces(loaded.pid).native_unwinder)
             # Intel PT sees only the interpreter's machinery, so the frames come from samples.
             snapshot = replace(snapshot, waits=tuple(waits), pt=None)
-        exact = decode_pt(snapshot, spaces) if snapshot.pt else None
-        decoder = cls(snapshot, MappedSymbols(spaces), exact, samples, include_kernel, all_frames)
+        exact = decode_pt(snapshot, spaces, room) if snapshot.pt else None
+        symbols = MappedSymbols(spaces)
+        decoder = cls(snapshot, symbols, exact, samples, include_kernel, all_frames, room)
         decoder.memory = memory
         return decoder
 
@@ -95,10 +101,9 @@ class Decoder:
         tables = self._stacks.index.frames, *(calls.frames for calls in self._exact.values())
         return {frame.name for frames in tables for frame in frames}
 
-    def profiles(
-        self, triggers: Sequence[str] = (), slower_than: int | None = None
-    ) -> Iterator[Profile]:
-        """The snapshot's call; or the calls of `triggers`, in order of time; or each thread."""
+    def profiles(self, slower_than: int | None = None) -> Iterator[Profile]:
+        """The snapshot's call; or the calls of the triggers, in order of time; or each thread."""
+        triggers = self._room.triggers
         if self._snapshot.call:
             yield self._call_profile(self._snapshot.call)
         elif triggers:
@@ -114,10 +119,11 @@ class Decoder:
     def _call_profile(self, call: Call) -> Profile:
         key, stacks = (call.thread.pid, call.thread.tid), self._stacks
         samples = self._samples.get(key, ThreadSamples())
-        profile = call_profile(self._snapshot, call, samples, self._exact.get(key), stacks.index)
+        exact = self._exact.get(key)
+        profile = call_profile(self._snapshot, call, samples, exact, stacks.index, self._room)
         # Reading the callers' stack may be what shows the trigger's frame.
         callers = stacks.callers()
-        return replace(profile, function=stacks.trigger_frame(), callers=callers)
+        return self._marked(replace(profile, function=stacks.trigger_frame(), callers=callers), key)
 
     def _thread_profiles(self, triggers: Sequence[str]) -> Iterator[Profile]:
         snapshot, index = self._snapshot, self._stacks.index
@@ -132,4 +138,10 @@ class Decoder:
             if triggers:
                 samples = samples.with_guesses_cut_at(wanted)
             thread = threads.get(key) or Thread(*key, "")
-            yield thread_profile(snapshot, thread, samples, self._exact.get(key), index)
+            exact = self._exact.get(key)
+            profile = thread_profile(snapshot, thread, samples, exact, index, self._room)
+            yield self._marked(profile, key)
+
+    def _marked(self, profile: Profile, key: ThreadKey) -> Profile:
+        is_folded = profile.is_folded or key in self._folded or self._stacks.is_shortened
+        return replace(profile, is_folded=is_folded)

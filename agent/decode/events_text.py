@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...exporters.text import printable
 from ..binaries.files import Files
-from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, RESUMED, CallEvents
+from ..model.call_events import ESTIMATED, FLAG_BITS, RESUMED, CallEvents
 from ..model.snapshot import Snapshot
 from ..tree.spans import wait_attributes
 from .decoder import Decoder
@@ -34,12 +34,13 @@ def _lines(calls: CallEvents) -> Iterator[str]:
     ]
     stack: list[int] = []
     for time, code in zip(calls.events[::2], calls.events[1::2], strict=True):
-        entered = stack.pop() if code == LEAVE else code
-        verb = "leave" if code == LEAVE else "resume" if code & RESUMED else "enter"
+        entered = stack.pop() if code < 0 else code
+        verb = "leave" if code < 0 else "resume" if code & RESUMED else "enter"
         indent = " " * min(len(stack), _MAX_INDENT)
         mark = "~" if entered & ESTIMATED else " "
-        yield f"{mark}{_seconds(time)} {verb:6} {indent}{names[entered >> FLAG_BITS]}\n"
-        if code != LEAVE:
+        name = names[entered >> FLAG_BITS] + (f" ({-code:,} calls)" if code < -1 else "")
+        yield f"{mark}{_seconds(time)} {verb:6} {indent}{name}\n"
+        if code >= 0:
             stack.append(code)
 
 

@@ -13,6 +13,7 @@ from .exact_counts import exact_counts
 from .paths import FrameIndex
 from .pt.splice import splice, with_waits
 from .pt.turn import from_turn
+from .room import BoundedEvents, Room
 from .runs import absorb_remaining_waits, cut_into_runs
 from .sampled import sampled_events
 from .states import blocked_frame, kinds_of, runnable_frame, times_of
@@ -29,10 +30,12 @@ def call_profile(
     samples: ThreadSamples,
     exact: CallEvents | None,
     index: FrameIndex,
+    room: Room,
 ) -> Profile:
     end = max(call.start, call.end)
     counts: Counter[tuple[int, str | None]] = Counter()
     sampled_until = 0
+    bounded = BoundedEvents(room)
 
     def sampled(until: int) -> CallEvents:
         nonlocal sampled_until
@@ -41,7 +44,7 @@ def call_profile(
         runs = cut_into_runs(part, snapshot.gaps, call.start, until)
         if until >= end:
             absorb_remaining_waits(runs, call.blocked, call.runnable)
-        calls, its_counts = sampled_events(runs, part, index)
+        calls, its_counts = sampled_events(runs, part, index, bounded)
         counts.update(its_counts)
         return calls
 
@@ -54,7 +57,8 @@ def call_profile(
         counts.update(exact_counts(timeline, samples.between(sampled_until, _NEVER), index.frames))
     else:
         timeline = sampled(end)
-    return _profile(snapshot, replace(call, end=end), samples, timeline, counts)
+    profile = _profile(snapshot, replace(call, end=end), samples, timeline, counts)
+    return replace(profile, is_folded=bounded.is_folded)
 
 
 def thread_profile(
@@ -63,11 +67,16 @@ def thread_profile(
     samples: ThreadSamples,
     exact: CallEvents | None,
     index: FrameIndex,
+    room: Room,
 ) -> Profile:
     """Samples explain the time before and after what Intel PT holds."""
 
+    parts: list[BoundedEvents] = []
+
     def sampled(part: ThreadSamples, start: int, end: int) -> _Part:
-        return sampled_events(cut_into_runs(part, snapshot.gaps, start, end), part, index)
+        parts.append(BoundedEvents(room))
+        runs = cut_into_runs(part, snapshot.gaps, start, end)
+        return sampled_events(runs, part, index, parts[-1])
 
     times = samples.bounds()
     if exact:
@@ -82,7 +91,8 @@ def thread_profile(
     else:
         start, end = min(times), max(times)
         timeline, counts = sampled(samples, start, end)
-    return _profile(snapshot, thread_call(thread, start, end), samples, timeline, counts)
+    profile = _profile(snapshot, thread_call(thread, start, end), samples, timeline, counts)
+    return replace(profile, is_folded=any(each.is_folded for each in parts))
 
 
 def _profile(

@@ -1,26 +1,25 @@
 """Call events from samples and waits."""
 
-from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import attrgetter
 
-from ..model.call_events import ESTIMATED, FLAG_BITS, LEAVE, CallEvents
+from ..model.call_events import ESTIMATED, FLAG_BITS, CallEvents
 from ..model.profile import SelfCounts
-from .paths import FrameIndex, Path, shared_depth
+from . import _steps
+from .paths import FrameIndex, Path
+from .room import BoundedEvents, folding_role
 from .runs import Run
-from .states import UNTRACED_FRAME
+from .states import OTHER_FRAME, UNTRACED_FRAME
 from .thread_samples import SymbolizedSample, ThreadSamples
 from .timeline import Stretch, stretches
 
 _TIME = attrgetter("time")
-_REMEMBERED_STEPS = 1 << 14
 
 
 def sampled_events(
-    runs: list[Run], samples: ThreadSamples, index: FrameIndex
+    runs: list[Run], samples: ThreadSamples, index: FrameIndex, bounded: BoundedEvents
 ) -> tuple[CallEvents, SelfCounts]:
     """Every sample in `samples` is counted, but only ticks within the runs claim time.
 
@@ -32,7 +31,7 @@ def sampled_events(
         timed = {id(tick) for run in runs for tick in run.ticks}
         strays = [tick for tick in samples.ticks if id(tick) not in timed]
     untimed = sorted(samples.counts + strays, key=_TIME)
-    writer = _Writer(index, runs[0].start)
+    writer = _Writer(index, runs[0].start, bounded)
     taken = 0
     for stretch in stretches(runs):
         end = writer.now + stretch.length
@@ -41,22 +40,24 @@ def sampled_events(
             writer.add_among(stretch, untimed[first:taken])
         else:
             writer.add(stretch)
+        if len(bounded.events) > bounded.limit:
+            writer.fold()
     writer.add_among(Stretch(0, ()), untimed[taken:])
     return writer.finish(), writer.counts
 
 
 class _Writer:
-    def __init__(self, index: FrameIndex, start: int) -> None:
+    def __init__(self, index: FrameIndex, start: int, bounded: BoundedEvents) -> None:
         self.now = start
         self.counts: SelfCounts = defaultdict(int)
         self._index = index
         self._untraced = index.number(UNTRACED_FRAME)
         # Numbered afresh, so that the work for a thread does not grow with the other threads.
         self._numbers: dict[int, int] = {}
-        self._times, self._codes = array("q"), array("q")
+        self._bounded = bounded
+        self._events = bounded.events
         self._open: Path = ()
         self._entered = [-1]  # the position of the root, and then of each open call
-        self._steps = lru_cache(_REMEMBERED_STEPS)(self._find_steps)
 
     def add(self, stretch: Stretch) -> None:
         if stretch.state is not None:
@@ -64,7 +65,7 @@ class _Writer:
             if state != self._untraced:  # each wait is a span of its own
                 self._move_to(stretch.path)
             if self._move_to((*stretch.path, state)) and stretch.measured:
-                self._codes[-1] &= ~ESTIMATED
+                self._events[-1] &= ~ESTIMATED
         elif stretch.path is not self._open:
             self._move_to(stretch.path)
         if stretch.ticks:
@@ -89,10 +90,18 @@ class _Writer:
 
     def finish(self) -> CallEvents:
         self._move_to(())
-        self._steps.cache_clear()
-        events = self._times * 2
-        events[::2], events[1::2] = self._times, self._codes
-        return CallEvents([self._index.frames[number] for number in self._numbers], events)
+        return CallEvents([self._index.frames[number] for number in self._numbers], self._events)
+
+    def fold(self) -> None:
+        other = self._numbers.setdefault(self._index.number(OTHER_FRAME), len(self._numbers))
+        frames = map(self._index.frames.__getitem__, self._numbers)
+        roles = bytes(folding_role(each, self._bounded.room.is_trigger(each)) for each in frames)
+        counts, depth = self.counts, len(self._entered)
+        positions = self._entered + [at for at, _ in counts]
+        moved = self._bounded.fold(roles, other << FLAG_BITS | ESTIMATED, positions)
+        self._entered, self.counts = moved[:depth], defaultdict(int)
+        for at, ((_, event), count) in zip(moved[depth:], counts.items(), strict=True):
+            self.counts[at, event] += count
 
     def _visit(self, samples: list[SymbolizedSample]) -> None:
         by_path: dict[Path, list[SymbolizedSample]] = {}
@@ -108,17 +117,9 @@ class _Writer:
 
     def _move_to(self, path: Path) -> bool:
         """Whether it entered any call."""
-        depth, codes = self._steps(self._open, path)
-        self._codes += codes
-        self._times.fromlist([self.now] * len(codes))
-        count, entering = len(self._codes), len(path) - depth
+        depth, steps = _steps.between(self._open, path, self._numbers, self.now)
+        self._events.frombytes(steps)
+        count, entering = len(self._events) // 2, len(path) - depth
         self._entered[depth + 1 :] = range(count - entering, count)
         self._open = path
         return entering > 0
-
-    def _find_steps(self, old: Path, new: Path) -> "tuple[int, array[int]]":
-        """The depth that two stacks share, and the events that lead from one to the other."""
-        depth, numbers = shared_depth(old, new), self._numbers
-        entering = (numbers.setdefault(number, len(numbers)) for number in new[depth:])
-        codes = [LEAVE] * (len(old) - depth) + [n << FLAG_BITS | ESTIMATED for n in entering]
-        return depth, array("q", codes)

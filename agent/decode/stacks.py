@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -20,7 +20,7 @@ from .states import DECODE_ERROR_FRAME, UNTRACED_FRAME
 
 _WORD = 8
 _LONGEST_CALL_INSTRUCTION = 8
-_REMEMBERED_STACKS = 1 << 14
+_REMEMBERED_ADDRESSES = 1 << 18
 _CALLCHAIN_LIMIT = 127  # the kernel's default perf_event_max_stack
 
 
@@ -73,6 +73,8 @@ class StackReader:
     ) -> None:
         self.index = FrameIndex()
         self.errors: Counter[str] = Counter()
+        self.held_frames = 0  # of the different paths
+        self.is_shortened = False
         self._snapshot = snapshot
         self._symbols = symbols
         self._include_kernel = include_kernel
@@ -87,6 +89,7 @@ class StackReader:
             self._remaps[region.pid].append(region.time)
         self._known: dict[tuple[int, int], dict[int, Path]] = defaultdict(dict)
         self._recent: dict[tuple[int, int, tuple[int, ...]], Path] = {}
+        self._recent_addresses = 0
         if (call := snapshot.call) and call.function_address and call.return_address:
             # Among a function's aliases, stacks may use another than the trigger's.
             [(number, *_)] = self._functions(call.thread.pid, [call.function_address], call.start)
@@ -177,8 +180,10 @@ class StackReader:
     def _whole_path(self, pid: int, walk: Unwound, time: int) -> Path:
         key = pid, bisect_right(self._remaps[pid], time), walk.addresses
         if (path := self._recent.get(key)) is None:
-            if len(self._recent) == _REMEMBERED_STACKS:
+            self._recent_addresses += len(walk.addresses)
+            if self._recent_addresses > _REMEMBERED_ADDRESSES:
                 self._recent.clear()
+                self._recent_addresses = 0
             path = self._shared(_joined(self._functions(pid, walk.addresses, time)))
             self._recent[key] = path
         return path if walk.complete else self._truncated(path)
@@ -222,7 +227,17 @@ class StackReader:
 
     def _shared(self, path: Path) -> Path:
         """So that equal paths take memory once."""
-        return self._paths.setdefault(path, path)
+        if (held := self._paths.get(path)) is None:
+            self._paths[path] = held = path
+            self.held_frames += len(path)
+        return held
+
+    def hold_only(self, paths: Iterable[Path]) -> None:
+        """The paths given so far have been replaced by these."""
+        self._paths = {path: path for path in paths}
+        self._recent.clear()
+        self.held_frames = sum(map(len, self._paths))
+        self.is_shortened = True
 
     def _call_depth(self, walk: Unwound, functions: list[Path]) -> int | None:
         """How many frames lie within the call, or None if the stack does not reach it."""

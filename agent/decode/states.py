@@ -3,7 +3,15 @@
 from array import array
 from collections.abc import Sequence
 
-from ...exporters.attributes import BLOCKED, DECODE_ERROR, OTHER_WORK, QUEUED, RUNNABLE, UNTRACED
+from ...exporters.attributes import (
+    BLOCKED,
+    DECODE_ERROR,
+    OTHER,
+    OTHER_WORK,
+    QUEUED,
+    RUNNABLE,
+    UNTRACED,
+)
 from ..model.call_events import Frame, TimeKind, WaitDetails
 from ..model.profile import Times
 from ..model.snapshot import Wait, WaitReason
@@ -11,6 +19,7 @@ from ..tree import _calls
 
 UNTRACED_FRAME = Frame(UNTRACED)
 DECODE_ERROR_FRAME = Frame(DECODE_ERROR)
+OTHER_FRAME = Frame(OTHER)
 
 
 def blocked_frame(wait: Wait) -> Frame:

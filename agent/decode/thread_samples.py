@@ -4,20 +4,24 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import attrgetter
 from statistics import median_low
 
 from ..model.snapshot import Sample, Snapshot, Wait
 from ..perf.event_names import SWITCH_EVENTS
 from .paths import Path, shared_prefix
+from .rare_paths import shortened
+from .room import Room
 from .stacks import StackReader
+from .states import OTHER_FRAME
 from .waits import explained
 
 ThreadKey = tuple[int, int]  # pid, tid
 
 # Later times come only from damaged files. This leaves room to add the epoch's offset.
 _TIME_LIMIT = 2**62
+_RAREST = 1000  # a stack with one sample in this many is never cut short
 _TIME = attrgetter("time")
 
 
@@ -69,11 +73,12 @@ class ThreadSamples:
 
 
 def gather(
-    snapshot: Snapshot, samples: Iterable[Sample], stacks: StackReader
+    snapshot: Snapshot, samples: Iterable[Sample], stacks: StackReader, room: Room
 ) -> dict[ThreadKey, ThreadSamples]:
     """A call's samples all go under the call's thread, since a coroutine moves about."""
     owner = snapshot.call and (snapshot.call.thread.pid, snapshot.call.thread.tid)
     threads: dict[ThreadKey, ThreadSamples] = defaultdict(ThreadSamples)
+    limit = room.stack_frames
     for sample in samples:
         time, pid, tid = sample.time, sample.pid, sample.tid
         if not 0 <= time < _TIME_LIMIT:
@@ -83,6 +88,8 @@ def gather(
         path = stacks.path(pid, tid, sample.stack, time)
         symbolized = SymbolizedSample(time, path, sample.period, sample.event)
         (thread.ticks if sample.event is None else thread.counts).append(symbolized)
+        if stacks.held_frames > limit:
+            limit = _shorten_rare(threads.values(), stacks, room)
     for wait in sorted(snapshot.waits, key=attrgetter("start")):
         if not 0 <= wait.start <= wait.end < _TIME_LIMIT:
             stacks.errors["bad_time"] += 1
@@ -96,6 +103,23 @@ def gather(
         if not owner:
             _place_waits(thread, stacks.errors)
     return dict(threads)
+
+
+def _shorten_rare(threads: Collection[ThreadSamples], stacks: StackReader, room: Room) -> int:
+    """Returns how many frames may be held before this is done again."""
+    samples = [sample for each in threads for sample in chain(each.ticks, each.counts)]
+    counts = Counter(sample.path for sample in samples)
+    triggers = {at for at, frame in enumerate(stacks.index.frames) if room.is_trigger(frame)}
+    other, fewest = stacks.index.number(OTHER_FRAME), 2
+    while True:
+        short = shortened(counts, fewest, other, triggers)
+        stacks.hold_only(short.values())
+        if 2 * stacks.held_frames <= room.stack_frames or 4 * fewest * _RAREST > len(samples):
+            break
+        fewest *= 4
+    for sample in samples:
+        sample.path = short[sample.path]
+    return max(room.stack_frames, 2 * stacks.held_frames)
 
 
 def _place_waits(thread: ThreadSamples, errors: Counter[str]) -> None:

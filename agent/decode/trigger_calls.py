@@ -51,4 +51,5 @@ def find_calls(thread: Profile, trigger: str, slower_than: int | None) -> Iterat
             function=frame,
             callers=callers,
             estimated=bool(code & ESTIMATED),
+            is_folded=thread.is_folded,
         )

@@ -73,7 +73,8 @@ class CallEvents:
     """One thread's entries and exits, balanced and in order of time.
 
     `events` holds pairs of 64-bit integers, so that a million calls need no Python objects:
-    a time, then LEAVE or `index into frames << FLAG_BITS | flags`.
+    a time, then `index into frames << FLAG_BITS | flags` to enter, or LEAVE. Where the decoder
+    had to merge calls, one stands for them all, and leaves with LEAVE times their number.
     """
 
     frames: Sequence[Frame]
@@ -83,6 +84,6 @@ class CallEvents:
         """Adds its own frames to `frames`, and gives its events in those terms."""
         events, shift = self.events[:], len(frames) << FLAG_BITS
         frames += self.frames
-        codes = (code if code == LEAVE else code + shift for code in events[1::2])
+        codes = (code if code < 0 else code + shift for code in events[1::2])
         events[1::2] = array("q", codes)
         return events

@@ -9,6 +9,7 @@ from .call_events import CallEvents, Frame
 from .snapshot import Call, CallgraphMode, Mode
 
 MAX_CALLERS = 64
+MOST_SPANS = 250_000  # what a full timeline can hold
 MAX_COUNT = 2**63 - 1  # what the output formats can hold
 
 # How many clock ticks, or how many of a counter's events, fell in each frame itself. The key is
@@ -52,6 +53,7 @@ class Profile:
     # Innermost first. More than MAX_CALLERS of them may not be all.
     callers: Sequence[Frame] = ()
     estimated: bool = False  # the call's start and end come from samples
+    is_folded: bool = False  # there was more than the decoder could hold
 
     @property
     def coverage(self) -> float:

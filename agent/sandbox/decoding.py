@@ -8,6 +8,7 @@ from ..decode import events_text as text
 from ..decode.address_space import AddressSpace
 from ..decode.confirmation import is_confirmed
 from ..decode.decoder import Decoder
+from ..decode.room import Room
 from ..explain.normal import with_calls
 from ..explain.paths import path_times, table_by_kind
 from ..explain.traces import explained_traces
@@ -30,7 +31,9 @@ def decode(
     all_frames: bool = False,
     normal: NormalCall | None = None,
 ) -> DecodeResult:
-    decoder = Decoder.of_files(snapshot, files, snapshot.samples, kernel, all_frames)
+    decoder = Decoder.of_files(
+        snapshot, files, snapshot.samples, kernel, all_frames, Room(max_spans)
+    )
     built = explained_traces(decoder.profiles(), max_spans, normal or NormalCall())
     traces = tuple((trace, profile.summary()) for profile, trace in built)
     return DecodeResult(traces, dict(decoder.errors))

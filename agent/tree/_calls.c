@@ -5,17 +5,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* As in events.py. */
-enum { LEAVE = -1, ESTIMATED = 1, RESUMED = 2, FLAG_BITS = 2 };
-/* Below this, no difference of two times and no sum of disjoint stretches can overflow. */
-#define TIME_LIMIT (INT64_C(1) << 62)
+#include "../model/call_events.h"
+
 #define MAX_LABELS 63
 #define MAX_SERIES 4096
 #define KINDS 256
-
-struct event {
-	int64_t time, code;
-};
+#define MAX_MERGED (INT64_C(1) << 40)
 
 struct tally {
 	int64_t position, series, weight;
@@ -71,8 +66,10 @@ static bool pair_up(struct calls *calls, const Py_buffer *view, int64_t frame_co
 		if (event.time < now || event.time >= TIME_LIMIT)
 			return invalid("events out of order or range");
 		now = event.time;
-		if (event.code != LEAVE) {
-			if (event.code < 0 || event.code >> FLAG_BITS >= frame_count)
+		if (event.code < -MAX_MERGED)
+			return invalid("too many calls in one");
+		if (event.code >= 0) {
+			if (event.code >> FLAG_BITS >= frame_count)
 				return invalid("no such frame");
 			partner[i] = open;
 			open = i;
@@ -97,7 +94,7 @@ static void find_owners(struct calls *calls)
 {
 	int64_t *slot = calls->partner;
 	for (int64_t i = 0; i < calls->count; i++) {
-		if (calls->events[i].code != LEAVE)
+		if (calls->events[i].code >= 0)
 			slot[i] = i;
 		else
 			slot[i] = slot[i] ? slot[slot[i] - 1] : -1;
@@ -134,7 +131,7 @@ static PyObject *outermost(PyObject *Py_UNUSED(module), PyObject *args)
 		int64_t *found = calls.partner, count = 0;
 		for (int64_t i = 0; i < calls.count; i++) {
 			int64_t code = calls.events[i].code, leaving = calls.partner[i];
-			if (code == LEAVE || !((char *)wanted.buf)[code >> FLAG_BITS])
+			if (code < 0 || !((char *)wanted.buf)[code >> FLAG_BITS])
 				continue;
 			if (length_of(&calls, i) > longer_than) {
 				found[count++] = i;
@@ -178,6 +175,7 @@ static PyObject *self_times(PyObject *Py_UNUSED(module), PyObject *args)
 struct tree {
 	const int64_t *labels;
 	int64_t label_count, series_count;
+	PyObject *rows; /* a bytearray, which Python takes over without a copy */
 	char *nodes;
 	size_t node_size;
 	int64_t count, capacity;
@@ -213,10 +211,11 @@ static int64_t *slot_for(const struct tree *tree, const struct node *key)
 static bool grow(struct tree *tree)
 {
 	tree->capacity = tree->capacity ? 2 * tree->capacity : 64;
-	char *nodes = PyMem_Realloc(tree->nodes, tree->capacity * tree->node_size);
-	if (!nodes)
-		return PyErr_NoMemory();
-	tree->nodes = nodes;
+	if (!tree->rows && !(tree->rows = PyByteArray_FromStringAndSize(NULL, 0)))
+		return false;
+	if (PyByteArray_Resize(tree->rows, tree->capacity * tree->node_size) < 0)
+		return false;
+	tree->nodes = PyByteArray_AS_STRING(tree->rows);
 	PyMem_Free(tree->slots);
 	tree->slots = PyMem_Calloc(2 * tree->capacity, sizeof(int64_t));
 	if (!tree->slots)
@@ -236,7 +235,7 @@ static int64_t append(struct tree *tree, const struct node *key)
 
 /* Adds the call that begins with `event` under `parent`, and gives its node. */
 static int64_t enter(struct tree *tree, int64_t parent, struct event event, int64_t length,
-		     bool apart)
+		     int64_t merged, bool apart)
 {
 	struct node *above = node_at(tree, parent);
 	struct node key = {
@@ -254,8 +253,8 @@ static int64_t enter(struct tree *tree, int64_t parent, struct event event, int6
 	}
 	struct node *node = node_at(tree, *slot);
 	node->length += length;
-	node->stretches++;
-	node->calls += !(event.code & (ESTIMATED | RESUMED));
+	node->stretches += merged;
+	node->calls += event.code & (ESTIMATED | RESUMED) ? 0 : merged;
 	if (node->frame != key.frame) {
 		const int64_t *ours = labels_of(tree, node->frame);
 		const int64_t *theirs = labels_of(tree, key.frame);
@@ -278,13 +277,13 @@ static bool merge(struct tree *tree, const struct calls *calls, const struct tal
 		return false;
 	int64_t open = append(tree, &(struct node){.stretches = 1}), next = 0;
 	for (int64_t i = -1; i < calls->count; i++) {
-		if (i >= 0 && calls->events[i].code == LEAVE) {
+		if (i >= 0 && calls->events[i].code < 0) {
 			open = node_at(tree, open)->parent;
 		} else if (i >= 0) {
 			if (tree->count == tree->capacity && !grow(tree))
 				return false;
-			int64_t length = length_of(calls, i);
-			open = enter(tree, open, calls->events[i], length, length >= apart);
+			int64_t length = length_of(calls, i), merged = -calls->events[calls->partner[i]].code;
+			open = enter(tree, open, calls->events[i], length, merged, length >= apart);
 		}
 		for (; next < tally_count && tallies[next].position == i; next++) {
 			struct tally tally = tallies[next];
@@ -329,9 +328,10 @@ static PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args)
 		invalid("too many labels or series");
 	else if (holds_rows(&labels, row) && holds_rows(&tallies, sizeof(struct tally)) &&
 		 pair_up(&calls, &events, labels.len / row) &&
-		 merge(&tree, &calls, tallies.buf, tallies.len / sizeof(struct tally), apart))
-		result = PyBytes_FromStringAndSize(tree.nodes, tree.count * tree.node_size);
-	PyMem_Free(tree.nodes);
+		 merge(&tree, &calls, tallies.buf, tallies.len / sizeof(struct tally), apart) &&
+		 !PyByteArray_Resize(tree.rows, tree.count * tree.node_size))
+		result = Py_NewRef(tree.rows);
+	Py_XDECREF(tree.rows);
 	PyMem_Free(tree.slots);
 	PyMem_Free(calls.partner);
 	PyBuffer_Release(&events);

@@ -23,7 +23,7 @@ def fold(
     series_count: int,
     apart: int,
     /,
-) -> bytes:
+) -> bytearray:
     """Merges the calls that share a parent and a function. See folding.py for the result.
 
     `labels` has a row for each frame: its function, then one number for each detail.

@@ -22,6 +22,7 @@ def root_span(profile: Profile, exchange: Exchange) -> Span:
         **parent_of(call, exchange).attributes,
         **_code_attributes(profile),
         **({names.ESTIMATED: True} if profile.estimated else {}),
+        **({names.FOLDED: True} if profile.is_folded else {}),
         **_time_attributes(profile.times),
         names.COVERAGE: profile.coverage,
     }

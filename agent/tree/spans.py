@@ -158,7 +158,9 @@ class _Pieces:
         tree = self._tree
         frame = tree.frame(node)
         attributes: _Values = {}
-        if frame.kind is not TimeKind.ON_CPU:
+        if frame.name == names.OTHER:
+            attributes[names.FOLDED] = True
+        elif frame.kind is not TimeKind.ON_CPU:
             attributes |= {
                 key: _lines(each) if key == names.WAIT_WAKER_STACK else printable(each)
                 for key, each in wait_attributes(frame.wait).items()

@@ -15,7 +15,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tailsnap"]):
     from tailsnap.agent.decode.pt import _flow, _stack
-    from tailsnap.agent.decode.pt.branches import Branches
+    from tailsnap.agent.decode.pt.branches import Branches, Functions
     from tailsnap.agent.decode.pt.splice import splice, with_waits
     from tailsnap.agent.decode.pt.threads import track
     from tailsnap.agent.errors import InputError
@@ -49,7 +49,7 @@ a b 1/2 [003] 4.5: 6 cycles:u:
 
 
 def new_branches():
-    branches = Branches()
+    branches = Branches(Functions(), [])
     return branches, [branches.functions.code(Frame(name)) for name in NAMES]
 
 
@@ -69,8 +69,8 @@ def from_packets(choice, data):
     branches, _ = new_branches()
     turns = array("q", (0, 0, 1000, 1, 5000, 0))
     model, ratios, clock = MODELS[choice % 4], (200, 2, choice >> 2 & 3, 20), (31, 1 << 30, 0, 0)
-    records, _, _ = _flow.walk(data, turns, block_at, 2000, model, ratios, clock)
-    branches.threads[1, 1].append(memoryview(records))
+    records, _ = _flow.Walker(data, turns, block_at, model, ratios, clock).walk(2000)
+    branches.runs.append(((1, 1), memoryview(records)))
     if block_at.cache_info().currsize > 100_000:
         block_at.cache_clear()
     return branches
@@ -83,7 +83,7 @@ def from_records(data):
         time += kind >> 5
         code = codes[function % len(codes)] | kind & 0x1F
         records.extend((time, code, source, target | (function >> 7) << 63))
-    branches.threads[1, 1].append(memoryview(records))
+    branches.runs.append(((1, 1), memoryview(records)))
     return branches
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import defaultdict
 
 import pytest
 
@@ -29,7 +30,9 @@ def decoded(snapshot):
 def our_branches(snapshot):
     """By thread, the kind, source and target of each call and return."""
     with spaces_of(snapshot) as spaces:
-        branches = x86_64_packets.read_branches(snapshot, spaces)
+        threads = defaultdict(list)
+        for key, run in x86_64_packets.read_branches(snapshot, spaces).runs:
+            threads[key].append(run)
     kinds = {_stack.CALL: "call", _stack.RETURN: "return"}
     return {
         tid: [
@@ -38,7 +41,7 @@ def our_branches(snapshot):
             for code, source, target in zip(run[1::4], run[2::4], run[3::4], strict=True)
             if code & _stack.KIND_MASK in kinds
         ]
-        for (_, tid), runs in branches.threads.items()
+        for (_, tid), runs in threads.items()
     }
 
 

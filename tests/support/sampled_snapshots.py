@@ -84,6 +84,7 @@ def wait(start, end, where, woken=None, **fields):
 
 
 def decoder_of(the_call, samples=(), waits=(), symbols=None, kernel=False, exact=None, **fields):
+    room = fields.pop("room", None)
     fields.setdefault("callgraph", CallgraphMode.DWARF)
     snapshot = Snapshot(
         Mode.SAMPLING,
@@ -93,11 +94,11 @@ def decoder_of(the_call, samples=(), waits=(), symbols=None, kernel=False, exact
         call=the_call,
         **fields,
     )
-    return Decoder(snapshot, symbols or MadeUpSymbols(), exact, samples, kernel)
+    return Decoder(snapshot, symbols or MadeUpSymbols(), exact, samples, kernel, room=room)
 
 
-def traces_of(decoder, max_spans=200, triggers=(), slower_than=None):
-    profiles = decoder.profiles(triggers, slower_than)
+def traces_of(decoder, max_spans=200, slower_than=None):
+    profiles = decoder.profiles(slower_than)
     traces = [trace for _, trace in build_traces(profiles, max_spans)]
     for trace in traces:
         check_rules(trace.spans, max_spans)

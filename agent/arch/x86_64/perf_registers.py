@@ -1,6 +1,5 @@
 """perf's numbers for the x86-64 registers, against DWARF's."""
 
-from collections.abc import Callable, Sequence
 from operator import itemgetter
 
 ARCH = "x86_64"
@@ -12,7 +11,7 @@ REGISTER_MASK = sum(1 << number for number in _PERF_NUMBERS)
 to_perf_order = itemgetter(*map(_PERF_NUMBERS.index, sorted(_PERF_NUMBERS)))
 
 
-def to_dwarf_order(mask: int) -> Callable[[Sequence[int]], tuple[int, ...]]:
-    """Reorders the values of the registers in `mask`, followed by a 0 for those not in it."""
+def recorded_places(mask: int) -> list[int]:
+    """By DWARF number, where each register comes among those in `mask`, or -1."""
     recorded = [number for number in range(64) if mask >> number & 1]
-    return itemgetter(*(recorded.index(n) if n in recorded else -1 for n in _PERF_NUMBERS))
+    return [recorded.index(n) if n in recorded else -1 for n in _PERF_NUMBERS]

@@ -156,22 +156,20 @@ static bool synchronize(struct walker *walker)
 	return true;
 }
 
-static void walk_buffer(struct walker *walker)
+static void walk_buffer(struct walker *walker, Py_ssize_t limit)
 {
-	bool more = synchronize(walker);
-	for (unsigned int steps = 1; more && !walker->failed; steps++) {
+	for (unsigned int steps = 1; walker->more && !walker->failed; steps++) {
 		if (!(steps & 0xfffff) && PyErr_CheckSignals() < 0) {
 			walker->failed = true;
-		} else if (COUNT(walker->branches, struct branch) >= walker->limit) {
-			lose(walker, TOO_LONG);
+		} else if (COUNT(walker->branches, struct branch) >= limit) {
 			return;
 		} else if (walker->status < 0 && walker->status != -pte_eos) {
 			lose(walker, BAD_PACKET);
-			more = synchronize(walker);
+			walker->more = synchronize(walker);
 		} else if (walker->status >= 0 && walker->status & pts_event_pending) {
 			on_event(walker);
 		} else if (walker->status < 0 || walker->status & pts_eos) {
-			more = false;
+			walker->more = false;
 		} else if (!walker->walking) {
 			skim(walker);
 		} else {
@@ -184,56 +182,96 @@ static void walk_buffer(struct walker *walker)
 				follow_traced(walker);
 		}
 	}
-	if (walker->walking)
+	if (walker->walking && !walker->failed)
 		stop(walker, walker->block.start, false);
 }
 
-static PyObject *walk(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *walk(PyObject *self, PyObject *args)
 {
-	struct walker walker = {.last_problem = MISMATCH};
-	struct pt_config config;
-	Py_buffer data, turns;
-	PyObject *result = NULL;
-	pt_config_init(&config);
-	if (!PyArg_ParseTuple(args, "y*y*On(HBB)(IIBB)(IKKK)", &data, &turns, &walker.blocks.describe,
-			      &walker.limit, &config.cpu.family, &config.cpu.model,
-			      &config.cpu.stepping, &config.cpuid_0x15_ebx, &config.cpuid_0x15_eax,
-			      &config.mtc_freq, &config.nom_freq, &walker.time_shift,
-			      &walker.time_mult, &walker.time_zero, &walker.reference))
+	struct walker *walker = (struct walker *)self;
+	Py_ssize_t limit;
+	if (!PyArg_ParseTuple(args, "n", &limit))
 		return NULL;
-	config.begin = data.buf;
-	config.end = config.begin + data.len;
-	config.cpu.vendor = config.cpu.family ? pcv_intel : pcv_unknown;
-	pt_cpu_errata(&config.errata, &config.cpu); /* a CPU that libipt does not know has none */
-	walker.turns = turns.buf;
-	walker.turn_count = turns.len / sizeof(struct turn);
-	walker.time_shift &= 63;
-
-	if (!walker.turn_count)
-		PyErr_SetString(PyExc_ValueError, "a buffer needs at least one turn");
-	else if (!(walker.decoder = pt_qry_alloc_decoder(&config)))
-		PyErr_NoMemory();
-	else
-		walk_buffer(&walker);
-	if (walker.decoder && !walker.failed) {
-		const Py_ssize_t *problems = walker.problems;
-		result = Py_BuildValue("NN{snsnsnsnsn}", contents(&walker.branches),
-				       contents(&walker.starts), "pt_overflow", problems[OVERFLOWED],
-				       "pt_missing_code", problems[MISSING_CODE], "pt_bad_packet",
-				       problems[BAD_PACKET], "pt_mismatch", problems[MISMATCH],
-				       "pt_too_long", problems[TOO_LONG]);
-	}
-	pt_qry_free_decoder(walker.decoder);
-	PyMem_Free(walker.blocks.slots);
-	Py_XDECREF(walker.branches.bytes);
-	Py_XDECREF(walker.starts.bytes);
-	PyBuffer_Release(&data);
-	PyBuffer_Release(&turns);
-	return result;
+	if (walker->failed)
+		return PyErr_Format(PyExc_ValueError, "an earlier walk failed");
+	walk_buffer(walker, limit);
+	if (walker->failed)
+		return NULL;
+	return Py_BuildValue("NN", take(&walker->branches), take(&walker->starts));
 }
 
-static PyMethodDef methods[] = {{"walk", walk, METH_VARARGS, NULL}, {0}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_flow", .m_methods = methods};
+static PyObject *errors(PyObject *self, PyObject *Py_UNUSED(args))
+{
+	const Py_ssize_t *problems = ((struct walker *)self)->problems;
+	return Py_BuildValue("{snsnsnsn}", "pt_overflow", problems[OVERFLOWED], "pt_missing_code",
+			     problems[MISSING_CODE], "pt_bad_packet", problems[BAD_PACKET],
+			     "pt_mismatch", problems[MISMATCH]);
+}
+
+static bool set_up(struct walker *walker, PyObject *args)
+{
+	struct pt_config config;
+	PyObject *describe;
+	pt_config_init(&config);
+	if (!PyArg_ParseTuple(args, "y*y*O(HBB)(IIBB)(IKKK)", &walker->data, &walker->turn_data,
+			      &describe, &config.cpu.family, &config.cpu.model, &config.cpu.stepping,
+			      &config.cpuid_0x15_ebx, &config.cpuid_0x15_eax, &config.mtc_freq,
+			      &config.nom_freq, &walker->time_shift, &walker->time_mult,
+			      &walker->time_zero, &walker->reference))
+		return false;
+	config.begin = walker->data.buf;
+	config.end = config.begin + walker->data.len;
+	config.cpu.vendor = config.cpu.family ? pcv_intel : pcv_unknown;
+	pt_cpu_errata(&config.errata, &config.cpu); /* a CPU that libipt does not know has none */
+	walker->blocks.describe = Py_NewRef(describe);
+	walker->turns = walker->turn_data.buf;
+	walker->turn_count = walker->turn_data.len / sizeof(struct turn);
+	walker->time_shift &= 63;
+	walker->last_problem = MISMATCH;
+	if (!walker->turn_count)
+		return PyErr_Format(PyExc_ValueError, "a buffer needs at least one turn");
+	if (!(walker->decoder = pt_qry_alloc_decoder(&config)))
+		return PyErr_NoMemory();
+	walker->more = synchronize(walker);
+	return true;
+}
+
+static PyObject *new_walker(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+	PyObject *self = type->tp_alloc(type, 0);
+	if (self && !set_up((struct walker *)self, args))
+		Py_CLEAR(self);
+	return self;
+}
+
+static void free_walker(PyObject *self)
+{
+	struct walker *walker = (struct walker *)self;
+	pt_qry_free_decoder(walker->decoder);
+	PyMem_Free(walker->blocks.slots);
+	Py_XDECREF(walker->blocks.describe);
+	Py_XDECREF(walker->branches.bytes);
+	Py_XDECREF(walker->starts.bytes);
+	PyBuffer_Release(&walker->data);
+	PyBuffer_Release(&walker->turn_data);
+	Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {
+	{"walk", walk, METH_VARARGS, NULL},
+	{"errors", errors, METH_NOARGS, NULL},
+	{0},
+};
+
+static PyTypeObject walker_type = {
+	PyVarObject_HEAD_INIT(NULL, 0).tp_name = "_flow.Walker",
+	.tp_basicsize = sizeof(struct walker),
+	.tp_new = new_walker,
+	.tp_dealloc = free_walker,
+	.tp_methods = methods,
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_flow"};
 
 PyMODINIT_FUNC PyInit__flow(void)
 {
@@ -241,7 +279,7 @@ PyMODINIT_FUNC PyInit__flow(void)
 #define EXPORT(name) PyModule_AddIntMacro(module, name)
 	if (module && (EXPORT(NO_CODE) || EXPORT(ALWAYS) || EXPORT(DIRECT_CALL) ||
 		       EXPORT(CONDITIONAL) || EXPORT(INDIRECT_JUMP) || EXPORT(INDIRECT_CALL) ||
-		       EXPORT(NEAR_RETURN) || EXPORT(FAR)))
+		       EXPORT(NEAR_RETURN) || EXPORT(FAR) || PyModule_AddType(module, &walker_type)))
 		Py_CLEAR(module);
 	return module;
 }

@@ -174,7 +174,7 @@ static void on_gap(struct tracker *tracker, const struct branch *branch, int kin
 /* Only damaged input goes backwards or past the limit, which leaves room to add an epoch. */
 static void advance(struct tracker *tracker, int64_t time)
 {
-	if (time > tracker->now && time < INT64_C(1) << 62)
+	if (time > tracker->now && time < TIME_LIMIT)
 		tracker->now = time;
 }
 
@@ -228,36 +228,86 @@ static bool read_branches(struct tracker *tracker, PyObject *pieces,
 	return true;
 }
 
-static PyObject *track(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *take_events(struct tracker *tracker)
 {
-	PyObject *pieces, *result = NULL;
-	unsigned int untraced, decode_error;
-	long long end;
-	if (!PyArg_ParseTuple(args, "O!IIL", &PyList_Type, &pieces, &untraced, &decode_error, &end))
-		return NULL;
-	struct tracker tracker = {.untraced = untraced, .decode_error = decode_error};
-	if (!read_branches(&tracker, pieces, note_switch) ||
-	    !read_branches(&tracker, pieces, on_branch))
-		goto out;
-	if (DEPTH(&tracker) && !tracker.gap)
-		on_gap(&tracker, &(struct branch){0}, STOP);
-	advance(&tracker, end);
-	end_gap(&tracker);
-	end_stretch(&tracker);
-	close_frames(&tracker, 0);
-	if (!tracker.out_of_memory)
-		result = merged_events(&tracker);
-out:
-	Py_XDECREF(tracker.events.bytes);
-	Py_XDECREF(tracker.stack.bytes);
-	Py_XDECREF(tracker.callers.bytes);
-	Py_XDECREF(tracker.stretches.bytes);
-	Py_XDECREF(tracker.insertions.bytes);
-	return result;
+	return tracker->out_of_memory ? PyErr_NoMemory() : take(&tracker->events);
 }
 
-static PyMethodDef methods[] = {{"track", track, METH_VARARGS, NULL}, {0}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_stack", .m_methods = methods};
+static PyObject *follow(PyObject *self, PyObject *args)
+{
+	struct tracker *tracker = (struct tracker *)self;
+	PyObject *pieces;
+	if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &pieces) ||
+	    !read_branches(tracker, pieces, note_switch) || !read_branches(tracker, pieces, on_branch))
+		return NULL;
+	return take_events(tracker);
+}
+
+static PyObject *stop(PyObject *self, PyObject *args)
+{
+	struct tracker *tracker = (struct tracker *)self;
+	long long end;
+	if (!PyArg_ParseTuple(args, "L", &end))
+		return NULL;
+	if (DEPTH(tracker) && !tracker->gap)
+		on_gap(tracker, &(struct branch){0}, STOP);
+	advance(tracker, end);
+	end_gap(tracker);
+	end_stretch(tracker);
+	close_frames(tracker, 0);
+	return Py_BuildValue("Nn", take_events(tracker), COUNT(tracker->insertions, struct insertion));
+}
+
+static PyObject *complete(PyObject *self, PyObject *args)
+{
+	struct tracker *tracker = (struct tracker *)self;
+	Py_buffer view;
+	if (!PyArg_ParseTuple(args, "w*", &view))
+		return NULL;
+	Py_ssize_t count = view.len / sizeof(struct event) - COUNT(tracker->insertions, struct insertion);
+	Py_ssize_t start = count < 0 ? -1 : fill_marks(tracker, view.buf, count);
+	PyBuffer_Release(&view);
+	return start < 0 ? PyErr_Format(PyExc_ValueError, "no room") : PyLong_FromSsize_t(start);
+}
+
+static PyObject *new_tracker(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+	unsigned int untraced, decode_error;
+	struct tracker *tracker;
+	if (!PyArg_ParseTuple(args, "II", &untraced, &decode_error) ||
+	    !(tracker = (struct tracker *)type->tp_alloc(type, 0)))
+		return NULL;
+	tracker->untraced = untraced;
+	tracker->decode_error = decode_error;
+	return (PyObject *)tracker;
+}
+
+static void free_tracker(PyObject *self)
+{
+	struct tracker *tracker = (struct tracker *)self;
+	Py_XDECREF(tracker->events.bytes);
+	Py_XDECREF(tracker->stack.bytes);
+	Py_XDECREF(tracker->callers.bytes);
+	Py_XDECREF(tracker->insertions.bytes);
+	Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {
+	{"follow", follow, METH_VARARGS, NULL},
+	{"stop", stop, METH_VARARGS, NULL},
+	{"complete", complete, METH_VARARGS, NULL},
+	{0},
+};
+
+static PyTypeObject tracker_type = {
+	PyVarObject_HEAD_INIT(NULL, 0).tp_name = "_stack.Tracker",
+	.tp_basicsize = sizeof(struct tracker),
+	.tp_new = new_tracker,
+	.tp_dealloc = free_tracker,
+	.tp_methods = methods,
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_stack"};
 
 PyMODINIT_FUNC PyInit__stack(void)
 {
@@ -266,7 +316,8 @@ PyMODINIT_FUNC PyInit__stack(void)
 	if (module && (EXPORT(CALL) || EXPORT(RETURN) || EXPORT(JUMP) || EXPORT(STOP) ||
 		       EXPORT(ERROR) || EXPORT(RESUME) || EXPORT(KIND_MASK) || EXPORT(DIRECT) ||
 		       EXPORT(AT_START) || EXPORT(STUB) || EXPORT(RESOLVER) || EXPORT(SWITCH) ||
-		       EXPORT(SETJMP) || EXPORT(RETHROW) || EXPORT(FUNCTION_SHIFT)))
+		       EXPORT(SETJMP) || EXPORT(RETHROW) || EXPORT(FUNCTION_SHIFT) ||
+		       PyModule_AddType(module, &tracker_type)))
 		Py_CLEAR(module);
 	return module;
 }

@@ -1,5 +1,8 @@
 """The stack tracker. branch.h describes the records and the constants."""
 
+from array import array
+from typing import final
+
 CALL: int
 RETURN: int
 JUMP: int
@@ -16,8 +19,16 @@ SETJMP: int
 RETHROW: int
 FUNCTION_SHIFT: int
 
-def track(pieces: list[memoryview], untraced: int, decode_error: int, end: int, /) -> bytearray:
-    """Call events from one thread's branches, lasting at least until `end`.
+@final
+class Tracker:
+    """Makes call events from one thread's branches. They are balanced only once completed."""
 
-    `untraced` and `decode_error` are the frames to use for gaps.
-    """
+    def __new__(cls, untraced: int, decode_error: int, /) -> Tracker:
+        """The arguments are the frames to use for gaps."""
+
+    def follow(self, pieces: list[memoryview], /) -> bytearray: ...
+    def stop(self, end: int, /) -> tuple[bytearray, int]:
+        """The last events, which last at least until `end`, and how many are still to insert."""
+
+    def complete(self, events: array[int], /) -> int:
+        """Takes all the events, followed by room for those. Says at which one they now begin."""

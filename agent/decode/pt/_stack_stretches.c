@@ -43,7 +43,8 @@ void add_caller(struct tracker *tracker, const struct branch *branch, bool resum
 void begin_stretch(struct tracker *tracker, const struct branch *branch, bool resumed)
 {
 	end_stretch(tracker);
-	ADD(tracker, stretches, struct stretch, COUNT(tracker->events, struct event), tracker->now);
+	ADD(tracker, events, struct event, tracker->now, MARK);
+	tracker->stretches++;
 	tracker->base = DEPTH(tracker);
 	add_caller(tracker, branch, resumed);
 }
@@ -96,7 +97,7 @@ void end_stretch(struct tracker *tracker)
 	Py_ssize_t callers = COUNT(tracker->callers, struct caller);
 	if (!callers || tracker->out_of_memory)
 		return;
-	uint32_t stretch = COUNT(tracker->stretches, struct stretch);
+	uint32_t stretch = tracker->stretches;
 	struct match match = best_match(tracker, callers);
 	struct frame *frames = FRAMES(tracker), *oldest = &frames[tracker->base];
 
@@ -128,24 +129,25 @@ static int compare_insertions(const void *left, const void *right)
 	return a->order > b->order ? -1 : 1;
 }
 
-PyObject *merged_events(struct tracker *tracker)
+/* Replaces each MARK with its insertions, for which the events have room after their `count`.
+ * Gives the position at which the result begins.
+ */
+Py_ssize_t fill_marks(struct tracker *tracker, struct event *events, Py_ssize_t count)
 {
 	struct insertion *insertions = ITEMS(tracker->insertions, struct insertion);
-	Py_ssize_t left = COUNT(tracker->insertions, struct insertion);
-	Py_ssize_t end = COUNT(tracker->events, struct event);
+	Py_ssize_t left = COUNT(tracker->insertions, struct insertion), start = count + left;
+	uint32_t stretch = tracker->stretches;
 	if (left)
 		qsort(insertions, left, sizeof(*insertions), compare_insertions);
-	for (Py_ssize_t index = 0; index < left; index++)
-		if (!APPEND(tracker->events, struct event, 0, 0))
-			return NULL;
-	struct event *events = ITEMS(tracker->events, struct event);
-	for (; left; left--) {
-		const struct insertion *insertion = &insertions[left - 1];
-		struct stretch at = ITEMS(tracker->stretches, struct stretch)[insertion->stretch - 1];
-		memmove(&events[at.position + left], &events[at.position],
-			(end - at.position) * sizeof(*events));
-		events[at.position + left - 1] = (struct event){at.time, insertion->code};
-		end = at.position;
+	while (count--) {
+		struct event event = events[count];
+		if (event.code != MARK) {
+			events[--start] = event;
+			continue;
+		}
+		for (; left && insertions[left - 1].stretch == stretch; left--)
+			events[--start] = (struct event){event.time, insertions[left - 1].code};
+		stretch--;
 	}
-	return contents(&tracker->events);
+	return start;
 }

@@ -66,10 +66,14 @@ static inline bool append(struct vector *vector, const void *item, size_t size)
 	return true;
 }
 
-/* A new reference to the bytearray, cut to size. */
-static inline PyObject *contents(struct vector *vector)
+/* Hands over the bytearray, cut to size, and leaves the vector empty. */
+static inline PyObject *take(struct vector *vector)
 {
-	if (!vector->bytes)
+	struct vector taken = *vector;
+	*vector = (struct vector){0};
+	if (!taken.bytes)
 		return PyByteArray_FromStringAndSize(NULL, 0);
-	return PyByteArray_Resize(vector->bytes, vector->used) < 0 ? NULL : Py_NewRef(vector->bytes);
+	if (PyByteArray_Resize(taken.bytes, taken.used) < 0)
+		Py_CLEAR(taken.bytes);
+	return taken.bytes;
 }

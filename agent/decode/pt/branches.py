@@ -1,7 +1,8 @@
 """Branch records, from packets or from text, on their way to the stack tracker."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...model.call_events import Frame
@@ -10,7 +11,10 @@ from . import _stack
 
 RECORD_WORDS = 4  # time, code, source, target: see branch.h
 RECORD_BYTES = 8 * RECORD_WORDS
-MAX_RECORDS = 32_000_000  # 1 GB of them, and half as much again of call events
+RUN_RECORDS = 4096  # about the most in one run
+MAX_RECORDS = 32_000_000  # that are held, as branches or as call events
+
+BranchRun = tuple[tuple[int, int], memoryview]  # (pid, tid), and records as 64-bit integers
 
 _ROLES = {
     _stack.STUB: r".*@plt|\.plt(\.\w+)?|__(x86|llvm)_(indirect_thunk|return_thunk|retpoline).*",
@@ -48,9 +52,8 @@ class Functions:
 
 @dataclass(frozen=True, slots=True)
 class Branches:
-    functions: Functions = field(default_factory=Functions)
-    # For each (pid, tid), runs of records as 64-bit integers, in order of time.
-    threads: dict[tuple[int, int], list[memoryview]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    """The functions and errors grow as the runs are read."""
+
+    functions: Functions
+    runs: Iterable[BranchRun]  # each thread's are in order of time
     errors: Counter[str] = field(default_factory=Counter)

@@ -29,7 +29,7 @@ struct blocks {
 
 enum { RETURN_STACK = 64 };  /* as deep as the CPU's own, for compressed returns */
 enum { MAX_UNTRACED = 1024 }; /* more blocks than this without a packet are an endless loop */
-enum { OVERFLOWED, MISSING_CODE, BAD_PACKET, MISMATCH, TOO_LONG, PROBLEMS };
+enum { OVERFLOWED, MISSING_CODE, BAD_PACKET, MISMATCH, PROBLEMS };
 
 /* From `time` on, the buffer belongs to another thread or its code has changed. */
 struct turn {
@@ -37,11 +37,14 @@ struct turn {
 };
 
 struct walker {
+	PyObject_HEAD
+	Py_buffer data, turn_data;
 	struct pt_query_decoder *decoder;
+	bool more; /* the buffer has not ended */
 	int status;
 	struct blocks blocks;
 	struct vector branches, starts;
-	Py_ssize_t limit, problems[PROBLEMS];
+	Py_ssize_t problems[PROBLEMS];
 	bool failed; /* an exception is set */
 
 	const struct turn *turns;

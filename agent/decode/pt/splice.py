@@ -35,7 +35,7 @@ def with_waits(
     by_gap = defaultdict(list)
     for wait in sorted(waits, key=attrgetter("start")):
         at = bisect_right(times, (wait.start + wait.end) // 2) - 1
-        if at >= 0 and events[2 * at + 1] != LEAVE and _frame(calls, at) in _GAPS:
+        if at >= 0 and events[2 * at + 1] >= 0 and _frame(calls, at) in _GAPS:
             by_gap[at].append(wait)
     if not by_gap:
         return calls
@@ -127,7 +127,7 @@ class _Thread:
         """Of the first event at `time` or later, past those for frames that were open already."""
         low, high = bisect_left(self.times, time), bisect_right(self.times, time)
         for at in reversed(range(low, high)):
-            if (code := self._calls.events[2 * at + 1]) != LEAVE and code & RESUMED:
+            if (code := self._calls.events[2 * at + 1]) >= 0 and code & RESUMED:
                 return at + 1
         return low
 

@@ -9,15 +9,10 @@
 
 #include "branch.h"
 
-/* As in tree/events.py. */
-enum { LEAVE = -1, RESUMED = 2, FLAG_BITS = 2 };
+#include "../../model/call_events.h"
 
 /* No search goes deeper, which keeps the work linear whatever the input. */
 enum { MAX_SEARCH = 1024 };
-
-struct event {
-	int64_t time, code;
-};
 
 struct frame {
 	uint64_t code;    /* of the branch that entered it */
@@ -38,11 +33,6 @@ struct caller {
 	bool resumed;     /* false when the stretch began with its first instruction */
 };
 
-struct stretch {
-	Py_ssize_t position; /* in the events */
-	int64_t time;
-};
-
 /* An event that belongs at the start of a stretch, but was learnt later. */
 struct insertion {
 	uint32_t stretch;
@@ -51,13 +41,16 @@ struct insertion {
 };
 
 struct tracker {
-	struct vector events, stack, callers, stretches, insertions;
+	PyObject_HEAD
+	struct vector events; /* those that Python has yet to take. A MARK begins each stretch. */
+	struct vector stack, callers, insertions;
+	uint32_t stretches;
 	Py_ssize_t base; /* the current stretch's oldest frame */
 	int64_t now;
 	int64_t gap_start;
 	int gap; /* STOP or ERROR while one lasts, else 0 */
 	bool lost; /* there was an error since the thread was last seen */
-	bool switches; /* the thread changes stacks somewhere in its history */
+	bool switches; /* the thread changes stacks in the branches given so far */
 	bool out_of_memory;
 	int64_t untraced, decode_error; /* the gaps' frames */
 };
@@ -89,5 +82,5 @@ void begin_stretch(struct tracker *tracker, const struct branch *branch, bool re
 void add_caller(struct tracker *tracker, const struct branch *branch, bool resumed);
 void end_stretch(struct tracker *tracker);
 void close_frames(struct tracker *tracker, Py_ssize_t depth);
-PyObject *merged_events(struct tracker *tracker);
+Py_ssize_t fill_marks(struct tracker *tracker, struct event *events, Py_ssize_t count);
 #pragma GCC visibility pop

@@ -1,10 +1,11 @@
 """Walks a recording's buffers, and sorts their branches by thread."""
 
+import heapq
 import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import cache, partial
 from itertools import pairwise
 from operator import attrgetter
@@ -13,7 +14,7 @@ from ...binaries.mappings import Mappings
 from ...model.snapshot import PtBuffer, PtRecording, Region, Snapshot, Switch
 from ..address_space import AddressSpace
 from . import _flow
-from .branches import MAX_RECORDS, RECORD_BYTES, RECORD_WORDS, Branches, Functions
+from .branches import RECORD_WORDS, RUN_RECORDS, Branches, BranchRun, Functions
 from .x86_64_blocks import Block, describe_block
 
 _NEVER = 2**62
@@ -22,64 +23,78 @@ _MTC_PERIOD_SHIFT = 14
 _PSB = re.compile(b"\x02\x82" * 8)
 
 _Turn = tuple[int, int, Switch]  # from this time on: the version of the code, and the thread
-_Walked = tuple[bytearray, bytearray, dict[str, int]]
 
 
 def read_branches(snapshot: Snapshot, spaces: Callable[[int], AddressSpace]) -> Branches:
-    branches, recording, call = Branches(), snapshot.pt, snapshot.call
+    functions, errors, recording, call = Functions(), Counter[str](), snapshot.pt, snapshot.call
     if recording is None:
-        return branches
+        return Branches(functions, ())
     if not recording.config & _TSC_ENABLED:
-        branches.errors["pt_no_time"] += 1
-    code = _Code(snapshot.regions, spaces, branches.functions)
+        errors["pt_no_time"] += 1
+    code = _Code(snapshot.regions, spaces, functions)
     schedules = _schedules(snapshot, recording)
-    reached: dict[tuple[int, int], int] = {}
-    room = MAX_RECORDS
+
+    def runs_of(ring: list[PtBuffer]) -> Iterator[BranchRun]:
+        turns = list(code.turns(schedules(ring[0])))
+        start = partial(_walker, recording, code, turns)
+        reached = None
+        for buffer in ring:
+            walker = start(_since(buffer.data, call.start, start) if call else buffer.data)
+            reached = yield from _runs(walker, turns, reached)
+            errors.update({reason: count for reason, count in walker.errors().items() if count})
+
+    rings = defaultdict(list)
     for buffer in recording.buffers:
-        if not buffer.data or (call and buffer.cpu < 0 and buffer.tid != call.thread.tid):
-            continue
-        turns = list(code.turns(schedules(buffer)))
-        walk = partial(_walk, recording, code, turns)
-        data = _since(buffer.data, call.start, walk) if call else memoryview(buffer.data)
-        records, starts, errors = walk(data, room)
-        room -= len(records) // RECORD_BYTES
-        branches.errors.update({reason: count for reason, count in errors.items() if count})
+        if buffer.data and not (call and buffer.cpu < 0 and buffer.tid != call.thread.tid):
+            rings[buffer.tid, buffer.cpu].append(buffer)
+    runs = heapq.merge(*map(runs_of, rings.values()), key=lambda run: run[1][0])
+    return Branches(functions, runs, errors)
+
+
+def _runs(
+    walker: _flow.Walker, turns: list[_Turn], reached: int | None
+) -> Generator[BranchRun, None, int | None]:
+    """Those after the time `reached`, and the last one's time.
+
+    Successive snapshots of one ring repeat what was not overwritten between them.
+    """
+    turn, last = 0, reached
+    while True:
+        records, starts = walker.walk(RUN_RECORDS)
+        if not records:
+            return last
         words = memoryview(records).cast("q")
-        # Successive snapshots of one ring repeat what was not overwritten between them.
-        times, ring = words[::RECORD_WORDS], (buffer.tid, buffer.cpu)
-        fresh = bisect_right(times, reached[ring]) * RECORD_WORDS if ring in reached else 0
-        if times:
-            reached[ring] = times[-1]
+        times = words[::RECORD_WORDS]
+        fresh = 0 if reached is None else bisect_right(times, reached) * RECORD_WORDS
+        last, reached = times[-1], reached if fresh == len(words) else None
         bounds = [0, *(start // 8 for start in memoryview(starts).cast("q")), len(words)]
-        for (start, end), (_, _, owner) in zip(pairwise(bounds), turns, strict=False):
+        for later, (start, end) in enumerate(pairwise(bounds)):
+            _, _, owner = turns[turn + later]
             if owner.tid >= 0 and (run := words[max(start, fresh) : end]):
-                branches.threads[owner.pid, owner.tid].append(run)
-    for runs in branches.threads.values():
-        runs.sort(key=lambda run: run[0])
-    return branches
+                yield (owner.pid, owner.tid), run
+        turn += len(bounds) - 2
 
 
-def _walk(
-    recording: PtRecording, code: "_Code", turns: list[_Turn], data: memoryview, limit: int
-) -> _Walked:
+def _walker(
+    recording: PtRecording, code: "_Code", turns: list[_Turn], data: bytes | memoryview
+) -> _flow.Walker:
     mtc_period = recording.config >> _MTC_PERIOD_SHIFT & 0xF
-    return _flow.walk(
+    return _flow.Walker(
         data,
         array("q", (word for time, version, _ in turns for word in (time, version))),
         code.describe,
-        limit,
         recording.cpu_model,
         (*recording.tsc_ctc_ratio, mtc_period, recording.max_nonturbo_ratio),
         (recording.time_shift, recording.time_mult, recording.time_zero, recording.reference),
     )
 
 
-def _since(data: bytes, start: int, walk: Callable[[memoryview, int], _Walked]) -> memoryview:
+def _since(data: bytes, start: int, walker: Callable[[memoryview], _flow.Walker]) -> memoryview:
     """From the last PSB before `start`. A short call needs little of its thread's history."""
     view, points = memoryview(data), [found.start() for found in _PSB.finditer(data)]
 
     def is_late(point: int) -> bool:
-        records = walk(view[point:], 1)[0]
+        records, _ = walker(view[point:]).walk(1)
         return not records or not 0 < memoryview(records).cast("q")[0] < start
 
     early = bisect_left(points, True, key=is_late)

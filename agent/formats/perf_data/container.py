@@ -1,7 +1,7 @@
 """The outer layer of perf.data: its header, its sections, and the stream of records."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
@@ -104,19 +104,23 @@ def _attrs(sections: _Sections, table: bytes, entry_size: int) -> list[tuple[byt
 
 
 class Records:
-    """Yields (type, misc, body, the body's offset in the file or -1 if it was compressed).
+    """Yields (type, misc, body). Samples that are not compressed go to `scan_samples` instead.
 
     The body of an AUXTRACE record includes the trace that follows it. When the stream breaks
     off, iteration ends and `problem` says why.
     """
 
-    def __init__(self, file: BinaryIO, start: int, end: int) -> None:
+    def __init__(
+        self, file: BinaryIO, start: int, end: int, scan_samples: Callable[[int, int, int], int]
+    ) -> None:
+        """`scan_samples(fd, start, end)` takes one or more, and says where it stopped."""
         self._file, self._start, self._end = file, start, end
+        self._scan_samples = scan_samples
         self.problem = ""
 
-    def __iter__(self) -> Iterator[tuple[int, int, bytes, int]]:
+    def __iter__(self) -> Iterator[tuple[int, int, bytes]]:
         read, position = self._file.read, self._file.seek(self._start)
-        inflater, perfs_own = None, int(RecordType.HEADER_ATTR)
+        inflater, sample, perfs_own = None, int(RecordType.SAMPLE), int(RecordType.HEADER_ATTR)
         while head := read(min(RECORD_HEADER.size, self._end - position)):
             kind, misc, size = RECORD_HEADER.unpack(head.ljust(RECORD_HEADER.size, b"\xff"))
             if size < RECORD_HEADER.size:
@@ -125,10 +129,17 @@ class Records:
             if position + size > self._end:
                 self.problem = "the recording is cut short"
                 return
+            if kind == sample:
+                stop = self._scan_samples(self._file.fileno(), position, self._end)
+                if stop == position:
+                    self.problem = "the recording is cut short"
+                    return
+                position = self._file.seek(stop)
+                continue
             body = read(size - RECORD_HEADER.size)
             offset, position = position + RECORD_HEADER.size, position + size
             if kind < perfs_own:
-                yield kind, misc, body, offset
+                yield kind, misc, body
             elif kind in (RecordType.COMPRESSED, RecordType.COMPRESSED2):
                 inflater = inflater or _Inflater()
                 if kind == RecordType.COMPRESSED2:
@@ -145,7 +156,7 @@ class Records:
                     self.problem = "the recording is cut short"
                 payload = read(min(following, self._end - position))
                 position += len(payload)
-                yield kind, misc, body + payload, offset
+                yield kind, misc, body + payload
         if inflater and inflater.pending:
             self.problem = "the recording is cut short"
 
@@ -161,7 +172,7 @@ class _Inflater:
         self._taken = self._given = self._records = 0
         self.pending = b""
 
-    def records(self, compressed: bytes) -> Iterator[tuple[int, int, bytes, int]]:
+    def records(self, compressed: bytes) -> Iterator[tuple[int, int, bytes]]:
         for start in range(0, len(compressed), _SLICE):
             data, at = self.pending + self._expand(compressed[start : start + _SLICE]), 0
             while at + RECORD_HEADER.size <= len(data):
@@ -173,7 +184,7 @@ class _Inflater:
                 self._records += 1
                 if self._records > self._taken + MAX_EXPANSION:
                     raise too_large("one record for each compressed byte")
-                yield kind, misc, data[at + RECORD_HEADER.size : at + size], -1
+                yield kind, misc, data[at + RECORD_HEADER.size : at + size]
                 at += size
             self.pending = data[at:]
 

@@ -31,7 +31,7 @@ from .stored import NewerVersion, decode_stored
 # The first of these that has samples is the clock; every other event is a counter.
 _CLOCKS = ("cycles", "cpu-cycles", "cpu-clock", "task-clock")
 _UPDATE_NAME = 2
-_BUFFER = 128 << 10
+_BUFFER = 8 << 10  # small, because runs of samples are read past it
 _TALLIES = {
     "unknown": "records of unknown types were skipped",
     "damaged": "damaged records or sections were skipped",
@@ -92,12 +92,11 @@ def _open(source: Path | str | BinaryIO, resources: ExitStack) -> list[BinaryIO]
 class _Reader:
     def __init__(self, resources: ExitStack) -> None:
         self._events = Events()
-        self._store = SampleStore(self._events.all, resources)
+        self._store = SampleStore(self._events, resources)
         self._features = FeatureSections()
         self._processes = RecordedProcesses()
         self._scheduling = Scheduling()
         self._aux = AuxTrace()
-        self._sampled: dict[tuple[int, int], int] = {}  # by thread: its latest sample's time
         self._gaps: list[tuple[int, int]] = []
         self._last_time = 0
         self._tally: Counter[str] = Counter()
@@ -118,18 +117,18 @@ class _Reader:
             self._warnings.append(f"{problem}: decoding what it holds")
         snapshot = self._stored(header.features.get(Feature.TAILSNAP))
         snapshot = snapshot or self._snapshot(os.fstat(main.fileno()).st_mtime_ns)
+        self._tally["damaged"] += self._store.damaged
         self._tally["overflowed"] = len(self._aux.losses)
         self._warnings += (f"{n:,} {_TALLIES[what]}" for what, n in self._tally.items() if n)
         resource = {"host.name": printable(self._features.host)} if self._features.host else {}
         return Recording(snapshot, tuple(self._warnings), self._tally["unknown"], resource)
 
     def _scan(self, file: BinaryIO, start: int, end: int) -> str:
-        records, fd = Records(file, start, end), file.fileno()
-        sample = int(RecordType.SAMPLE)
-        for kind, misc, body, offset in records:
+        records = Records(file, start, end, self._store.scan)
+        for kind, misc, body in records:
             try:
-                if kind == sample:
-                    self._add_sample(misc, body, fd, offset)
+                if kind == RecordType.SAMPLE:
+                    self._store.add_expanded(misc, body)
                 elif kind not in KNOWN_RECORDS:
                     self._tally["unknown"] += 1
                 elif kind < RecordType.HEADER_ATTR:
@@ -139,16 +138,6 @@ class _Reader:
             except DAMAGE:
                 self._tally["damaged"] += 1
         return records.problem
-
-    def _add_sample(self, misc: int, body: bytes, fd: int, offset: int) -> None:
-        index = self._events.of_sample(body)
-        event = self._events.all[index]
-        _, pid, tid, time, _, period = event.head.read(body)
-        if time >= MAX_TIME or period >= MAX_TIME:
-            raise Malformed
-        self._store.add(fd, offset, body, misc, index, time)
-        self._sampled[pid, tid] = time
-        event.samples += 1
 
     def _add_kernel_record(self, kind: int, misc: int, body: bytes) -> None:
         time, pid, tid, cpu = self._events.trailer(body)
@@ -163,7 +152,7 @@ class _Reader:
             self._tally["throttled"] += 1
         elif kind == RecordType.LOST:
             self._tally["lost"] += U64.unpack_from(body, 8)[0]
-            if (since := self._sampled.get((pid, tid), time)) < time:
+            if (since := self._store.latest.get((pid, tid), time)) < time:
                 self._gaps.append((since, time))
         elif kind == RecordType.LOST_SAMPLES and time:  # without one it is perf's sum of the above
             self._tally["lost"] += U64.unpack_from(body)[0]
@@ -206,11 +195,11 @@ class _Reader:
         if self._aux.kind and not pt:
             self._warnings.append("its hardware trace is empty or is not Intel PT: skipping it")
         known = self._processes.threads()
-        ids = set(self._sampled) | self._scheduling.traced()
+        ids = set(self._store.latest) | self._scheduling.traced()
         if pt:
             tids = {chunk.tid for chunk in self._aux.chunks if chunk.tid > 0}
             ids |= {(known[tid].pid if tid in known else tid, tid) for tid in tids}
-        waits = tuple(self._scheduling.waits({pid for pid, _ in ids}, self._store))
+        waits = tuple(self._scheduling.waits({pid for pid, _ in ids}, self._events, self._store))
         ids |= {(wait.pid, wait.tid) for wait in waits}
         ids |= {(each.pid, each.tid) for each in (pt.switches if pt else ()) if each.tid > 0}
         epoch_offset = self._features.epoch_offset
@@ -235,8 +224,9 @@ class _Reader:
     def _interpret_events(self) -> CallgraphMode:
         for index, event in enumerate(self._events.all):
             event.label = self._features.event_names.get(index, "")
-            event.keeps_registers = self._features.arch in ("", ARCH)
-        events = [event for event in self._events.all if event.samples]
+        if self._features.arch not in ("", ARCH):
+            self._events.drop_registers()
+        events = [self._events.all[index] for index in sorted(set(self._store.event_indexes()))]
         names = {event.name for event in events}
         clock = next((name for name in _CLOCKS if name in names), None)
         for event in events:

@@ -1,27 +1,27 @@
 """A recording's samples, left in the file until each is asked for."""
 
-import os
 import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import pairwise
-from struct import Struct
+from itertools import islice
+from operator import gt
 from typing import BinaryIO, overload
 
 from ...errors import InputError
-from ...model.snapshot import Sample
+from ...model.snapshot import Sample, Stack
+from ...perf.format import RECORD_HEADER, RecordType
+from . import _samples
 from .container import too_large
-from .events import Event
+from .events import Events
 
 MAX_SAMPLES = 20_000_000
-_ENTRY = Struct("<iQ3H4i")  # descriptor, offset, size, misc, event, where its parts begin
 
 
 class SampleStore:
     """Samples by their number in the file. Reading, not mapping, keeps stacks out of memory."""
 
-    def __init__(self, events: Sequence[Event], resources: ExitStack) -> None:
+    def __init__(self, events: Events, resources: ExitStack) -> None:
         self._events = events
         self._resources = resources
         self._entries = bytearray()
@@ -29,43 +29,51 @@ class SampleStore:
         self._closed = False
         resources.callback(self._close)
         self.times = array("Q")
+        self.latest: dict[tuple[int, int], int] = {}  # by thread: its last sample's time
+        self.damaged = 0
         self.sections: Sequence[bytes] = ()  # which perf's records have no place for
 
-    def add(self, fd: int, offset: int, body: bytes, misc: int, event: int, time: int) -> int:
-        """`offset` is -1 for a sample that was compressed."""
-        if len(self.times) == MAX_SAMPLES:
+    def scan(self, fd: int, start: int, end: int) -> int:
+        """Adds samples that follow each other in a file, and says where it stopped."""
+        events = self._events
+        found = _samples.scan(fd, start, end, events.layouts, events.by_id, self.latest)
+        stop, entries, times, damaged = found
+        self._entries += entries
+        self.times.frombytes(times)
+        self.damaged += damaged
+        if len(self.times) > MAX_SAMPLES:
             raise too_large(f"{MAX_SAMPLES:,} samples")
-        places = self._events[event].locate(body)  # now, so that reading it cannot fail
-        if offset < 0:
-            self._spill = self._spill or scratch_file(self._resources)
-            fd, offset = self._spill.fileno(), self._spill.tell()
-            self._spill.write(body)
-        self._entries += _ENTRY.pack(fd, offset, len(body), misc, event, *places)
-        self.times.append(time)
-        return len(self.times) - 1
+        return stop
 
-    def event(self, number: int) -> Event:
-        index: int = _ENTRY.unpack_from(self._entries, number * _ENTRY.size)[4]
-        return self._events[index]
+    def add_expanded(self, misc: int, body: bytes) -> None:
+        """A sample that was compressed."""
+        self._spill = spill = self._spill or scratch_file(self._resources)
+        start = spill.tell()
+        spill.write(RECORD_HEADER.pack(RecordType.SAMPLE, misc, RECORD_HEADER.size + len(body)))
+        spill.write(body)
+        spill.flush()
+        self.scan(spill.fileno(), start, spill.tell())
+
+    def event_indexes(self) -> Sequence[int]:
+        """Of each sample."""
+        return array("H", self._entries)[_samples.EVENT_AT // 2 :: _samples.ENTRY_BYTES // 2]
 
     def read(self, number: int) -> Sample:
         if self._closed:
             raise ValueError("the recording is closed")
-        if self._spill:
-            self._spill.flush()
-        entry = _ENTRY.unpack_from(self._entries, number * _ENTRY.size)
-        fd, offset, size, misc, index = entry[:5]
-        event: Event = self._events[index]
-        body = os.pread(fd, size, offset)
-        if len(body) < size:
+        if not (found := _samples.read(self._entries, number, self._events.layouts)):
             raise InputError("the recording changed while it was read", "Decode a copy of it.")
-        sample = event.sample(misc, body, entry[5:])
+        index, (time, pid, tid, period, cpu), fields = found
+        event, stack = self._events.all[index], Stack(*fields)
         if self.sections:
-            sample.stack.section = self.sections[number]
-        return sample
+            stack.section = self.sections[number]
+        if event.period is not None:
+            period = event.period
+        return Sample(time, pid, tid, stack, period, event.counter, cpu)
 
     def in_order(self, numbers: Sequence[int]) -> "Samples":
-        if any(self.times[a] > self.times[b] for a, b in pairwise(numbers)):
+        times = array("Q", map(self.times.__getitem__, numbers))
+        if any(map(gt, times, islice(times, 1, None))):
             numbers = array("I", sorted(numbers, key=self.times.__getitem__))
         return Samples(self, numbers)
 

@@ -7,6 +7,7 @@ from ...model.snapshot import Stack, Switch, Wait
 from ...perf.event_names import SWITCH_EVENTS
 from ...perf.format import IDS, Misc, RecordType
 from .container import too_large
+from .events import Events
 from .samples import MAX_SAMPLES, SampleStore
 
 
@@ -50,10 +51,10 @@ class Scheduling:
                 switches.append(Switch(time, cpu, *ids))
         return tuple(switches)
 
-    def waits(self, pids: Collection[int], store: SampleStore) -> Iterator[Wait]:
+    def waits(self, pids: Collection[int], events: Events, store: SampleStore) -> Iterator[Wait]:
         """These records tell of no wake-ups, so a blocked thread is blocked until it runs."""
-        numbers = range(len(store.times) if self._steps else 0)
-        of_switches = [n for n in numbers if store.event(n).counter in SWITCH_EVENTS]
+        indexes = enumerate(store.event_indexes() if self._steps else ())
+        of_switches = [n for n, index in indexes if events.all[index].counter in SWITCH_EVENTS]
         samples = iter(store.in_order(of_switches))
         upcoming = next(samples, None)
         latest: dict[int, Stack] = {}  # by tid: the stack of the switch in progress

@@ -1,11 +1,11 @@
 """From the branch lines of `perf script` text to the records that the stack tracker takes."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ...decode.pt import _stack
-from ...decode.pt.branches import MAX_RECORDS, Branches
+from ...decode.pt.branches import MAX_RECORDS, RECORD_WORDS, RUN_RECORDS, Branches, Functions
 from ...errors import InputError
 from ...model.call_events import Frame
 from .lines import too_large
@@ -29,7 +29,8 @@ class _Thread:
 
 class BranchLines:
     def __init__(self) -> None:
-        self._branches = Branches()
+        self._functions = Functions()
+        self._errors: Counter[str] = Counter()
         self._threads: dict[tuple[int, int], _Thread] = defaultdict(_Thread)
         self._count = 0
 
@@ -64,17 +65,19 @@ class BranchLines:
         return True
 
     def add_error(self, key: tuple[int, int], time: int, address: int, code: int) -> None:
-        self._branches.errors[_REASONS.get(code, "pt_bad_packet")] += 1
+        self._errors[_REASONS.get(code, "pt_bad_packet")] += 1
         if (thread := self._threads.get(key)) is not None:
             # perf gives the time at which it noticed. The loss began after the last branch.
             self._gap(thread, thread.time or time, _stack.ERROR, address)
 
     def finish(self) -> Branches:
+        runs, size = [], RUN_RECORDS * RECORD_WORDS
         for key, thread in self._threads.items():
             if thread.function:  # it was last seen at its last line, even if that left no record
                 self._gap(thread, thread.time, _stack.STOP, 0)
-            self._branches.threads[key].append(memoryview(thread.records))
-        return self._branches
+            words = memoryview(thread.records)
+            runs += [(key, words[at : at + size]) for at in range(0, len(words), size)]
+        return Branches(self._functions, runs, self._errors)
 
     def _be_at(self, thread: _Thread, time: int, place: Location) -> None:
         """Makes up for lines that are absent, such as the jumps that --itrace=cr leaves out."""
@@ -84,7 +87,7 @@ class BranchLines:
             self._go(thread, thread.time, _stack.JUMP, 0, place)
 
     def _go(self, thread: _Thread, time: int, kind: int, source: int, target: Location) -> None:
-        code = self._branches.functions.code(target.frame) | _stack.AT_START * target.at_start
+        code = self._functions.code(target.frame) | _stack.AT_START * target.at_start
         self._record(thread, time, code | kind, source, target.address)
         thread.function = target.frame
 

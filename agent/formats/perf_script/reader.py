@@ -153,7 +153,7 @@ class _Reader:
             warnings.append("perf lost records while recording; a larger --mmap-pages avoids that")
         branches = self._branches.finish()
         snapshot = Snapshot(
-            Mode.INTEL_PT if branches.threads else Mode.SAMPLING,
+            Mode.INTEL_PT if branches.runs else Mode.SAMPLING,
             CallgraphMode.FP,
             threads=tuple(Thread(*key, as_written(*name)) for key, name in self.threads.items()),
             samples=sorted(self._samples, key=attrgetter("time")),

@@ -1,5 +1,7 @@
 """Records that are thinned or lost never change the totals silently."""
 
+import tracemalloc
+
 from tailsnap.agent.capture.record_set import RecordSet
 from tailsnap.bpf import layout
 from tailsnap.bpf.layout import RecordKind
@@ -69,4 +71,21 @@ def test_history_starts_after_the_last_hole():
     records.add(map(record, [0, 4, 8, 9]))
     records.drop_before_gaps()
     assert [sample.time for sample in records.samples([], False)] == [9 * MS, 10 * MS]
+    assert not records.gaps()
+
+
+def test_what_is_known_of_thinned_records_stays_within_the_limit():
+    records, lost = RecordSet(200_000), range(5000, 5003)
+    tracemalloc.start()
+    for sequence in range(30_011):
+        if sequence not in lost:
+            records.add([record(sequence, period=MS)])
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 400_000
+    records.add(map(record, range(100, 200)))
+    assert sum(sample.period for sample in records.samples([], False)) == 30_008 * MS
+    assert records.gaps() == [(5000 * MS, 5004 * MS, 3)]
+    assert not records.only((0, 0), 20_000 * MS, 9000 * MS).gaps({8998: 0, 20_000: 0})
+    records.add(map(record, lost))
     assert not records.gaps()

@@ -16,11 +16,14 @@ from support.span_trees import Calls, outline, totals
 from tailsnap.agent.binaries.local_files import LocalFiles
 from tailsnap.agent.decode.events_text import events_text
 from tailsnap.agent.decode.pt.threads import PtThreads
+from tailsnap.agent.decode.room import Room
 from tailsnap.agent.model.call_events import RESUMED
 from tailsnap.agent.model.snapshot import CallgraphMode, Mode, Outcome, Snapshot
 from tailsnap.agent.tree.root_span import bare_trace
 
 PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+HANDLE = Room(triggers=["handle"])
 
 
 def exact(calls):
@@ -94,9 +97,11 @@ def test_a_trigger_cuts_sampled_calls_out_of_a_thread():
         sample(7 * MS, "start main handle", 50, "misses"),
         *ticks(19 * MS, 21 * MS, "start main"),
     ]
-    decoder = decoder_of(None, samples, [wait(9 * MS, 19 * MS, "start main handle sleep")])
-    assert len(traces_of(decoder, triggers=["handle"])) == 2
-    [slow] = traces_of(decoder, triggers=["handle"], slower_than=2 * MS)
+    decoder = decoder_of(
+        None, samples, [wait(9 * MS, 19 * MS, "start main handle sleep")], room=HANDLE
+    )
+    assert len(traces_of(decoder)) == 2
+    [slow] = traces_of(decoder, slower_than=2 * MS)
     assert (slow.root.start, slow.root.end) == (6 * MS, 19 * MS)
     assert slow.root.attributes["tailsnap.estimated"]
     assert slow.root.attributes["code.stacktrace"] == "main\nstart"
@@ -109,11 +114,11 @@ def test_a_trigger_finds_each_exact_call():
     calls = Calls().enter("main", RESUMED)
     for length in range(1009):
         calls.enter("handle").call("parse", length).leave().run(1)
-    decoder = decoder_of(None, exact=exact(calls.leave()))
-    traces = traces_of(decoder, triggers=["handle"])
+    decoder = decoder_of(None, exact=exact(calls.leave()), room=HANDLE)
+    traces = traces_of(decoder)
     assert [totals(trace.spans)["parse"] for trace in traces] == list(range(1009))
     assert {trace.root.attributes["tailsnap.outcome"] for trace in traces} == {"returned"}
-    assert len(traces_of(decoder, triggers=["handle"], slower_than=1001)) == 7
+    assert len(traces_of(decoder, slower_than=1001)) == 7
 
 
 def test_a_late_counter_sample_goes_to_the_exact_call_that_it_names():

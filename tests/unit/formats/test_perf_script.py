@@ -202,7 +202,7 @@ def real_stacks(name):
 def test_a_real_recording_has_the_totals_of_its_text(name):
     script, text = real(name)
     samples, threads = script.snapshot.samples, track(script.branches)
-    runs = [run for runs in script.branches.threads.values() for run in runs]
+    runs = [run for _, run in script.branches.runs]
     kinds = Counter(code & _stack.KIND_MASK for run in runs for code in run[1::4])
     assert not script.warnings
     assert sum(each.event is None for each in samples) == text.count("cycles:u:")

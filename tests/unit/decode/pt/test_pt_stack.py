@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from support.pt_streams import outline
 from tailsnap.agent.decode.pt import _stack
-from tailsnap.agent.decode.pt.branches import Branches
+from tailsnap.agent.decode.pt.branches import Branches, Functions
 from tailsnap.agent.decode.pt.threads import track
 from tailsnap.agent.model.call_events import LEAVE, Frame
 
 
 def tracked(script):
     """Each step is `KIND [SOURCE_OFFSET] [FUNCTION+OFFSET]`. A name with k_ is the kernel's."""
-    branches, records, here = Branches(), array("Q"), 0
+    branches, records, here = Branches(Functions(), []), array("Q"), 0
     for time, step in enumerate(script.split(";"), 1):
         kind, *words = step.split()
         source = here + int(words.pop(0)) if words and words[0].isdigit() else 0
@@ -26,7 +26,7 @@ def tracked(script):
             here = (1 + branches.functions.number(Frame(name))) << 12 | name.startswith("k_") << 63
             target = here + int(offset or 0)
         records.extend((time, code, source, target))
-    branches.threads[1, 1].append(memoryview(records))
+    branches.runs.append(((1, 1), memoryview(records)))
     return track(branches).events[1, 1]
 
 

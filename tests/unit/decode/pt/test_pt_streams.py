@@ -208,16 +208,16 @@ def test_a_real_recordings_addresses_come_at_perfs_times():
         pt = read.snapshot.pt
     ours = defaultdict(list)
     for buffer in pt.buffers:
-        records, _, errors = _flow.walk(
+        walker = _flow.Walker(
             buffer.data,
             array("q", (0, 0)),
             lambda _, at: (_flow.NEAR_RETURN, at, at, 0, 0),
-            10**6,
             pt.cpu_model,
             (*pt.tsc_ctc_ratio, pt.config >> 14 & 0xF, pt.max_nonturbo_ratio),
             (pt.time_shift, pt.time_mult, pt.time_zero, pt.reference),
         )
-        assert not errors["pt_bad_packet"]
+        records, _ = walker.walk(10**6)
+        assert not walker.errors()["pt_bad_packet"]
         for time, _, _, target in struct.iter_unpack("4Q", records):
             ours[buffer.cpu, target].append(time)
     assert len(starts) > 500
