@@ -7,10 +7,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from . import agent, decoding, go, normal_calls, probes, python, reports, sockets, tables
+from . import agent, decoding, go, normal_calls, probes, python, reports, sockets, steps, tables
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
+    "steps": steps.unstepped,
     "overdue": probes.overdue_recall,
     "redis": probes.redis,
     "slowdown": probes.slowdown,

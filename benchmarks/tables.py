@@ -18,6 +18,7 @@ def _beside(measure: str, ours: str, theirs: str) -> tuple[str, ...]:
 _ALONE = ("Measure", "Result", "Target")
 
 COST = Table("What does it cost the traced program?", _beside("Cost", "Tailsnap", "bpftrace"))
+STEPS = Table("Which functions need no single step?", _ALONE)
 PYTHON = Table("What do Python's frames cost?", ("At 1 kHz", "Tailsnap", "py-spy", "Target"))
 CATCHING = Table("Does it catch slow calls, and in time?", _ALONE)
 IDLE = Table("What does an idle agent use?", _beside("With 10 triggers", "Tailsnap", "funcslower"))
@@ -26,7 +27,7 @@ DECODE_TIME = Table("How fast is decoding?", _beside("Recording", "Tailsnap", "`
 DECODE_MEMORY = Table("How much memory does decoding take?", DECODE_TIME.columns)
 GROWTH = Table("What does ten times the load cost?", _beside("Load", "Full load", "A tenth of it"))
 REPORT = Table("How fast is a report?", _beside("Saved traces", "Tailsnap", "`jq -c .`"))
-TABLES = (COST, PYTHON, CATCHING, IDLE, NORMAL, DECODE_TIME, DECODE_MEMORY, GROWTH, REPORT)
+TABLES = (COST, STEPS, PYTHON, CATCHING, IDLE, NORMAL, DECODE_TIME, DECODE_MEMORY, GROWTH, REPORT)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from .errors import BccMissingError, BpfError
 
 _HERE = Path(__file__).parent
 _SOURCES = (
-    *("maps", "slots", "x86_64", "runtimes", "stacks", "strands", "open_coroutines"),
+    *("maps", "slots", "x86_64", "runtimes", "stacks", "strands"),
     *("records", "sections", "lbr", "counters"),
     *("descriptors", "syscalls_x86_64", "wait_targets", "throttling", "long_waits", "holders"),
     *("arguments", "wait_ends", "normal"),

@@ -31,9 +31,8 @@ SECTION_BYTES = 4096
 MAX_INTERPRETERS = 1024
 INTERPRETER_WORDS = 62
 MAX_WALKERS = 4
-MAX_SCHEDULERS = 128
-COROUTINE_GROUPS = 32
-GROUP_PLACES = 32
+
+
 NOTE_SETS = 2048
 NOTE_WAYS = 4
 NOTE_BYTES = 248
@@ -56,6 +55,7 @@ SiteFlag = IntFlag(
     "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT JOINS FROM_FRAME_POINTER",
     start=1 << 8,
 )
+DIRECT_ONLY = SiteFlag.FROM_FRAME_POINTER  # what that bit means at an entry
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
 HolderEvent = IntEnum("HolderEvent", "RESUMING WAKING", start=0)
@@ -68,7 +68,7 @@ OperandMoment = IntEnum("OperandMoment", "ENTRY END RESULT", start=0)
 EventKind = IntEnum("EventKind", "NEARING ENDED ARGUMENTS TAIL_CALL REQUEST", start=0)
 Verdict = IntEnum("Verdict", "FAST SLOW RATE_LIMITED", start=0)
 EndReason = IntEnum("EndReason", "RETURNED UNWOUND EXITED SNAPSHOT", start=0)
-Loss = IntEnum("Loss", "STRAND NESTED SLOT END EVENT UNCONFIRMED COROUTINE", start=0)
+Loss = IntEnum("Loss", "STRAND NESTED SLOT END EVENT UNCONFIRMED", start=0)
 
 LOSS_REASONS = {
     Loss.STRAND: "thread_table_full",
@@ -77,7 +77,6 @@ LOSS_REASONS = {
     Loss.END: "end_unseen",
     Loss.EVENT: "notices_full",
     Loss.UNCONFIRMED: "call_unconfirmed",
-    Loss.COROUTINE: "goroutine_table_full",
 }
 
 
@@ -165,9 +164,6 @@ class WaitState(Structure):
         waker_pid=c_uint32,
         listed=c_uint32,
         long_at=c_uint64,
-        resumed=c_uint64,
-        parked=c_uint32,
-        estimated=c_uint32,
     )
 
 
@@ -194,7 +190,6 @@ class Strand(Structure):
     _fields_ = (
         _fields(key=StrandKey, pid=c_uint32, tid=c_uint32)
         + _words("coroutine cpus next_tick serving serving_for task_at entry_ip entry_sp")
-        + _words("worker place wait_lock")
         + _fields(
             totals=Totals,
             wait=WaitState,
@@ -203,16 +198,6 @@ class Strand(Structure):
             served_context=ThreadContext,
         )
     )
-
-
-class OpenCoroutines(Structure):
-    _fields_ = _fields(
-        counts=c_uint32 * COROUTINE_GROUPS, places=c_uint64 * (COROUTINE_GROUPS * GROUP_PLACES)
-    )
-
-
-class CoroutineLayout(Structure):
-    _fields_ = _fields(words=c_uint32 * 8)
 
 
 class RecordHeader(Structure):

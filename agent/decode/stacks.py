@@ -20,6 +20,7 @@ from .states import DECODE_ERROR_FRAME, UNTRACED_FRAME
 
 _WORD = 8
 _LONGEST_CALL_INSTRUCTION = 8
+_STAND_IN_REACH = 256
 _REMEMBERED_ADDRESSES = 1 << 18
 _CALLCHAIN_LIMIT = 127  # the kernel's default perf_event_max_stack
 
@@ -135,6 +136,11 @@ class StackReader:
             functions = self._functions(pid, walk.addresses, call.end)
             if call.return_address:
                 depth = self._call_depth(walk, functions)
+                if (
+                    walk.addresses
+                    and 0 <= walk.addresses[0] - call.return_address < _STAND_IN_REACH
+                ):
+                    depth = depth or 0  # its end was seen in the caller
                 functions = [] if depth is None else functions[depth:]
         if call.return_address and not functions:
             functions = self._functions(pid, [call.return_address - 1], call.start)

@@ -28,18 +28,6 @@ def site_of(binary: Binary, instruction: Instruction, frame: int = 0) -> Site | 
     return Site(offset, isa.is_emulated(instruction), frame)
 
 
-def site_after_call(binary: Binary, address: int) -> Site | None:
-    """The site at `address`, if the instruction before it is provably a call."""
-    body = body_around(binary, address - 1)
-    if not body or not body.is_boundary(address):
-        return None
-    earlier = map(body.instructions.get, range(address - isa.MAX_LENGTH, address))
-    for each in earlier:
-        if each is not None and each.next_ip == address and isa.flow(each) is Flow.CALL:
-            return site_of(binary, body.instructions[address])
-    return None
-
-
 def body_around(binary: Binary, address: int) -> Body | None:
     extent = binary.extent(address) if binary.elf.is_code(address) else None
     try:
@@ -57,16 +45,25 @@ def straight_line(body: Body, address: int) -> Iterator[Instruction]:
 
 
 def entry_sites(
-    binary: Binary, body: Body, start: int, name: str, arguments: Collection[int] = abi.C_ARGUMENTS
+    binary: Binary,
+    body: Body,
+    start: int,
+    name: str,
+    arguments: Collection[int] = abi.C_ARGUMENTS,
+    *,
+    once_a_call: bool = True,
 ) -> tuple[Site, Site]:
     """The first site, and the first emulated one, on the path that every call takes once.
 
-    At the first, the registers in `arguments` are as the caller left them.
+    At the first, the registers in `arguments` are as the caller left them. Without `once_a_call`,
+    `start` is a point that jumps may lead to, and the sites are hit as often as it is.
     """
     entry, frame, stores = None, 0, False
     clobbered: set[int] = set()
     for each in straight_line(body, start):
-        if each.ip != start and (start in body.targets or each.ip in body.targets):
+        if each.ip != start and (
+            (once_a_call and start in body.targets) or each.ip in body.targets
+        ):
             break
         if site := site_of(binary, each, frame):
             entry = entry or site

@@ -84,7 +84,9 @@ def _callers(elf: Elf, through_slots: list[int], starts: set[int]) -> Iterator[i
         else:
             yield address
     for target in islice(targets, 8):
-        yield from isa.branches_to(elf, target, _MAX_SITES)
+        for address in isa.branches_to(elf, target, _MAX_SITES):
+            if isa.target(next(isa.decode(elf, address, address + isa.MAX_LENGTH))):
+                yield address
 
 
 def _imports(binary: Binary) -> dict[str, list[int]]:

@@ -18,6 +18,10 @@ class Site:
     # What the instructions between a stand-in and its original change.
     clobbered: tuple[int, ...] = ()  # registers, by DWARF number
     stores: bool = False  # memory, other than the stack
+    # At a return address, or its stand-in, whose `frame` is then the bytes popped since.
+    distance: int = 0  # from that address
+    is_shared: bool = False  # other paths lead there too
+    stand_in: "Site | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +59,19 @@ class Placement:
     loops_to_entry: bool = False  # one of its own jumps leads back to `entry`
     # Where direct calls of a function with tail calls return to; empty when there are many.
     return_addresses: tuple[Site, ...] = ()
+    # Emulated sites after every call that the file shows, where those save a single step.
+    after_calls: tuple[Site, ...] = ()
     operands: tuple[Operand | None, ...] = ()  # None for one that cannot be expressed
+
+    @property
+    def steps(self) -> int:
+        """The most single steps in timing one call, where no argument has to be read."""
+        exits = (*self.cheap_returns, *self.tail_calls)
+        at_exit = not all(site.emulated for site in exits)
+        after = [site.stand_in or site for site in self.return_addresses]
+        after_tail_call = self.tail_calls and not (after and all(site.emulated for site in after))
+        at_end = 0 if self.after_calls else at_exit + bool(after_tail_call)
+        return (not self.cheap_entry.emulated) + at_end
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +108,7 @@ class RuntimeSites:
     unwind_landings: tuple[Site, ...] = ()
     uses_longjmp: bool = False  # this file imports, or links statically, one of the longjmps
     probes: tuple[RuntimeProbe, ...] = ()  # in a scheduler of coroutines
+    sparing_probes: tuple[RuntimeProbe, ...] = ()  # may replace those: more probes, but fewer hits
     habits: Habits = Habits()
     thread_context: ThreadLocal | None = None  # where it publishes OpenTelemetry's
     why_no_turns: str = ""  # if its polls mark no turns of an event loop

@@ -8,8 +8,10 @@ from ..binaries import names
 from ..binaries.binary import Binary
 from ..binaries.symbols import Symbol
 from ..config.trigger_spec import SpecKind, TriggerSpec
+from ..disassembly.callers import soon_after_calls
 from ..disassembly.sites import body_around, straight_line
 from ..model.entry_point import KnownServer, Reading, RequestField, RequestHook, Role
+from ..model.plan import Placement
 from ..runtimes import registry
 from .plans import plan_probes
 
@@ -147,7 +149,22 @@ def _hooks(binary: Binary, row: EntryPoint) -> Iterator[RequestHook]:
                 address = binary.elf.address_of(placement.entry.offset) or 0
                 is_original = symbol.start <= address < symbol.end and symbol.name == name
                 named = replace(placement, name=row.called_by or placement.name)
+                if role is Role.SERVES and is_original:
+                    named = _ending_soon_after(binary, symbol, named)
                 yield RequestHook(role, named, readings if is_original else ())
+
+
+def _ending_soon_after(binary: Binary, function: Symbol, placement: Placement) -> Placement:
+    """A request is not over when its handler returns, so a moment later will do, to save a step.
+
+    On a thread, the caller's next call would overwrite the frame by which the request is known.
+    """
+    body = body_around(binary, function.start)
+    if not body or not placement.steps or not placement.convention.on_coroutines:
+        return placement
+    # What is read at the end is the server's own state, which is as good then.
+    sites = (replace(site, stores=False) for site in soon_after_calls(binary, function.start, body))
+    return replace(placement, after_calls=tuple(sites))
 
 
 def _is_intact(binary: Binary, row: EntryPoint) -> bool:

@@ -8,9 +8,10 @@ from ..arch.interface import Flow
 from ..arch.isa import Instruction
 from ..binaries.binary import Binary, Extent
 from ..disassembly.body import Body, body_of, parent_of
+from ..disassembly.callers import return_addresses
 from ..disassembly.exits import cheap_exits
 from ..disassembly.hazards import hazard
-from ..disassembly.sites import entry_sites, refusal, site_after_call, site_of
+from ..disassembly.sites import entry_sites, refusal, site_of
 from ..errors import InputError
 from ..model.plan import Placement, Site
 from ..runtimes import registry
@@ -42,10 +43,9 @@ def place_function(
         cheap_returns=cheap_exits(binary, body, exits, {extent.start, start, *absorb}),
         tail_calls=tuple(_exits(binary, body, body.tail_calls, name).values()),
         loops_to_entry=start in body.targets,
-        return_addresses=_return_addresses(binary, extent.start) if body.tail_calls else (),
         convention=language.convention,
     )
-    return placement, body
+    return _with_callers(binary, extent.start, body, placement), body
 
 
 def place_point(binary: Binary, address: int) -> Placement:
@@ -75,9 +75,9 @@ def place_point(binary: Binary, address: int) -> Placement:
     if not (site := site_of(binary, instruction)):
         cause = f"the kernel cannot safely probe `{instruction:g}` at {where}"
         raise InputError(cause, f"Try addr:{instruction.next_ip:#x}.", reason="unprobeable")
-    return Placement(
-        name, site, site, registry.language_at(binary, address).convention, is_function=False
-    )
+    _, cheap = entry_sites(binary, body, instruction.ip, name, once_a_call=False)
+    convention = registry.language_at(binary, address).convention
+    return Placement(name, site, replace(cheap, frame=0), convention, is_function=False)
 
 
 def _exits(
@@ -92,10 +92,14 @@ def _exits(
     return sites
 
 
-def _return_addresses(binary: Binary, function: int) -> tuple[Site, ...]:
-    branches = isa.branches_to(binary.elf, function, 4 * MAX_RETURN_ADDRESSES)
-    decoded = (next(isa.decode(binary.elf, at, at + isa.MAX_LENGTH)) for at in branches)
-    calls = [each for each in decoded if isa.flow(each) is Flow.CALL]
-    if len(calls) > MAX_RETURN_ADDRESSES or len(branches) == 4 * MAX_RETURN_ADDRESSES:
-        return ()
-    return tuple(filter(None, (site_after_call(binary, each.next_ip) for each in calls)))
+def _with_callers(binary: Binary, function: int, body: Body, placement: Placement) -> Placement:
+    if not placement.tail_calls and all(site.emulated for site in placement.cheap_returns):
+        return placement
+    sites, are_all = return_addresses(binary, function, body)
+    if placement.tail_calls and len(sites) <= MAX_RETURN_ADDRESSES:
+        placement = replace(placement, return_addresses=sites)
+    cheap = tuple(site.stand_in or site for site in sites)
+    # A site that other paths share could be hit far more often than the function is called.
+    if are_all and all(site.emulated for site in cheap) and not any(s.is_shared for s in sites):
+        placement = replace(placement, after_calls=cheap)
+    return placement

@@ -13,7 +13,7 @@ from ..binaries.symbols import Symbol
 from ..binaries.usdt import operand, usdt_probes
 from ..config.trigger_spec import SpecKind, TriggerSpec
 from ..disassembly.body import body_of, parent_of
-from ..disassembly.sites import site_after_call
+from ..disassembly.callers import site_after_call
 from ..errors import InputError
 from ..model.plan import Placement, Plan, RuntimeSites, Site
 from ..runtimes import registry
@@ -73,7 +73,7 @@ def _plan_function(binary: Binary, spec: TriggerSpec) -> Plan:
     # A jump from one copy to another continues a call, just as a loop back to the entry does.
     continued = {start for _, body in placed.values() for start in starts & body.targets}
     placements = tuple(
-        replace(placement, loops_to_entry=True, cheap_entry=placement.entry)
+        replace(placement, loops_to_entry=True, cheap_entry=placement.entry, after_calls=())
         if symbol.start in continued and not placement.convention.on_coroutines
         else placement
         for symbol, (placement, _) in placed.items()

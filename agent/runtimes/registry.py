@@ -64,6 +64,7 @@ def sites(binary: Binary) -> RuntimeSites:
         unwind_landings=tuple(site for each in found for site in each.unwind_landings),
         uses_longjmp=any(each.uses_longjmp for each in found),
         probes=tuple(probe for each in found for probe in each.probes),
+        sparing_probes=tuple(probe for each in found for probe in each.sparing_probes),
         why_no_turns=next(filter(None, (each.why_no_turns for each in found)), ""),
     )
 

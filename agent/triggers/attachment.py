@@ -31,6 +31,7 @@ class Attachment:
         self.is_withdrawn = False
         self.held = False  # the process may copy its code, or has
         self.has_false_matches = False
+        self._has_other_callers = False
         self.since = 0  # when the probes went live; 0 while they are not
         self._hooks: Hooks | None = None
         self._services = services
@@ -65,8 +66,8 @@ class Attachment:
 
     @property
     def may_end_unseen(self) -> bool:
-        tail_calls = any(start.placement.tail_calls for start in self.starts)
-        return self.overdue or (self.ends_at_return and tail_calls and not self.on_coroutines)
+        in_callers = any(s.placement.tail_calls or s.placement.after_calls for s in self.starts)
+        return self.overdue or (self.ends_at_return and in_callers and not self.on_coroutines)
 
     def blind_spot(self) -> str:
         if not self._hooks or not self.since:
@@ -109,6 +110,11 @@ class Attachment:
                 await self.apply()
             raise
 
+    async def allow_other_callers(self) -> None:
+        """From now on its calls are seen to end in the function, not after each known call."""
+        self._has_other_callers = True
+        await self.apply()
+
     async def apply(self) -> None:
         """Makes the kernel match. Raises TailsnapError, with no probe left, when it cannot."""
         if self.paused or self.held or not self._hooks or self._hooks.is_empty:
@@ -139,9 +145,9 @@ class Attachment:
 
     def _options(self) -> ProbeOptions:
         flags = SiteFlag.COROUTINE if self.on_coroutines else SiteFlag(0)
-        operands = self._services.operands
         return ProbeOptions(
-            self.definition.index, operands, flags, self.overdue, self.return_addresses
+            *(self.definition.index, self._services.operands, flags, self.overdue),
+            *(self.return_addresses, self._has_other_callers),
         )
 
     def _activate(self) -> None:

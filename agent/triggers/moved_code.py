@@ -24,7 +24,7 @@ class MovedFile:
 
     def has_moved(self, placement: Placement) -> bool:
         sites = (placement.entry, placement.cheap_entry, *placement.returns, *placement.tail_calls)
-        sites += placement.cheap_returns
+        sites += (*placement.cheap_returns, *placement.after_calls)
         return not all(any(site.offset in part for part in self.remaining) for site in sites)
 
 

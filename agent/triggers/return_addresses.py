@@ -1,5 +1,7 @@
 """Probes where tail calls were seen to return, so that the next is timed however short it is."""
 
+from contextlib import suppress
+
 from ..errors import TailsnapError
 from ..model.snapshot import Region
 from .attachment import Attachment
@@ -18,6 +20,13 @@ class ReturnAddresses:
         self._told: list[tuple[int, int, Region]] = []  # trigger, address and its region
 
     async def probe(self, attachment: Attachment, address: int) -> None:
+        """An `address` of 0 stands for a caller that the function's file does not show."""
+        pid, index = self._image.pid, attachment.definition.index
+        if not address:
+            with suppress(TailsnapError):
+                await attachment.allow_other_callers()
+                self._kernel.add_return_probe(pid, index, address, attachment.since)
+            return
         files = self._image.files
         region = files.region_at(address)
         if not region or not (file := files.file_of(region)):
@@ -33,7 +42,6 @@ class ReturnAddresses:
                 await attachment.add_return_address(file, sites[0])
             except TailsnapError:
                 return
-        pid, index = self._image.pid, attachment.definition.index
         self._kernel.add_return_probe(pid, index, address, attachment.since)
         self._told.append((index, address, region))
         if len(self._told) > _REMEMBERED:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from ...bpf.uprobes import has_links
 from ..errors import TailsnapError
 from ..model.plan import RuntimeSites
 from ..targets.mapped_file import MappedFile
@@ -62,6 +63,7 @@ def _wanted(
             longjmps = found.longjmp_landings if uses_longjmp else ()
             for site in (*longjmps, *found.unwind_landings):
                 yield site_probe("on_landing", file, site, frame=site.frame)
-        for probe in found.probes:
+        # Without links, the kernel takes long over closing each probe.
+        for probe in (has_links() and found.sparing_probes) or found.probes:
             if probe.runtime in runtimes:
                 yield site_probe(probe.program, file, probe.site)

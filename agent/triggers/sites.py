@@ -23,6 +23,7 @@ class ProbeOptions:
     flags: SiteFlag
     overdue: bool  # a hardware breakpoint catches the returns
     return_addresses: Sequence[tuple[MappedFile, Site]]  # learnt from calls
+    has_other_callers: bool  # a call has come from a place that its file does not show
 
 
 def site_probe(
@@ -54,6 +55,20 @@ def return_sites(placement: Placement, arguments: Collection[Argument]) -> tuple
     """The cheap ones, unless something that is read at the end may not be final by then."""
     is_final = all(keeps_results(site, placement, arguments) for site in placement.cheap_returns)
     return placement.cheap_returns if is_final else placement.returns
+
+
+def sites_after_calls(
+    placement: Placement, arguments: Collection[Argument], options: ProbeOptions
+) -> tuple[Site, ...]:
+    """If there are any, they take the place of every probe on the way out of the function."""
+    sites = () if options.has_other_callers or options.overdue else placement.after_calls
+    return sites if all(keeps_results(site, placement, arguments) for site in sites) else ()
+
+
+def return_probe(file: MappedFile, site: Site, trigger: int, flags: SiteFlag) -> Probe:
+    return site_probe(
+        "on_return", file, site, trigger, flags=flags, distance=site.distance, frame=site.frame
+    )
 
 
 def keeps_results(site: Site, placement: Placement, arguments: Collection[Argument]) -> bool:

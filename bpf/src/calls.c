@@ -52,6 +52,22 @@ static void forget_earlier_calls(struct strand *strand)
 		strand->counters[i] = (struct counter_state){0};
 }
 
+/* Returns whether that return address has a probe. If not, Python is told, once. */
+static bool ask_for_probe(struct return_key *key, u64 since)
+{
+	u64 *probed = return_probes.lookup(key);
+
+	if (probed && *probed >= since)
+		return *probed == since + 1;
+	if (!return_probes.update(key, &since)) {
+		struct tail_call_event event = {.kind = EVENT_TAIL_CALL, .place = *key};
+
+		if (events.ringbuf_output(&event, sizeof(event), 0))
+			return_probes.delete(key);
+	}
+	return false;
+}
+
 int on_entry(struct pt_regs *ctx)
 {
 	u64 site = constant(), base, now;
@@ -71,7 +87,6 @@ int on_entry(struct pt_regs *ctx)
 		strand->coroutine = current_coroutine(ctx);
 		if (!(strand = this_coroutine(current_coroutine(ctx), true)))
 			return 0;
-		list_coroutine(strand);
 	}
 	strand->entry_ip = ctx->ip;
 	strand->entry_sp = ctx->sp;
@@ -110,6 +125,12 @@ int on_entry(struct pt_regs *ctx)
 	if (site & SITE_FRAMED) {
 		call->flags = CALL_FRAMED | inner | (attachment->overdue ? CALL_END_HIDDEN : 0);
 		call->return_address = user_word(base + position);
+	}
+	if (site & DIRECT_ONLY && !calls_only(call->return_address, call->function)) {
+		struct return_key key = {.pid = pid, .trigger = index};
+
+		if (!ask_for_probe(&key, attachment->since))
+			call->flags |= CALL_END_HIDDEN;
 	}
 	call->before = strand->totals;
 	read_thread_context(pid, &call->context);
@@ -165,7 +186,6 @@ int on_tail_call(struct pt_regs *ctx)
 	struct strand *strand = caller(ctx, site);
 	struct return_key key = {.pid = visible_pid(), .trigger = SITE_TRIGGER(site)};
 	struct attachment_state *attachment = find_attachment(key.pid, key.trigger);
-	u64 *probed, since;
 	struct call_state *call;
 
 	count_hit(key.pid, SITE_TRIGGER(site), site);
@@ -175,20 +195,12 @@ int on_tail_call(struct pt_regs *ctx)
 		return 0;
 	call->flags &= ~CALL_LEFT;
 	key.address = call->return_address;
-	probed = return_probes.lookup(&key);
-	since = attachment->since;
-	call->flags |= probed && *probed == since + 1 ? CALL_TAIL_PROBED : CALL_END_HIDDEN;
+	call->flags |= ask_for_probe(&key, attachment->since) ? CALL_TAIL_PROBED : CALL_END_HIDDEN;
 	call->last_seen = bpf_ktime_get_ns();
-	if ((!probed || *probed < since) && !return_probes.update(&key, &since)) {
-		struct tail_call_event event = {.kind = EVENT_TAIL_CALL, .place = key};
-
-		if (events.ringbuf_output(&event, sizeof(event), 0))
-			return_probes.delete(&key);
-	}
 	return 0;
 }
 
-/* At a return address: a uprobe after a tail call, or a hardware breakpoint on an overdue call. */
+/* At a return address or its stand-in: a uprobe, or a hardware breakpoint on an overdue call. */
 int on_return(struct pt_regs *ctx)
 {
 	u64 site = constant(), now = bpf_ktime_get_ns();
@@ -201,11 +213,12 @@ int on_return(struct pt_regs *ctx)
 		count_hit(visible_pid(), SITE_TRIGGER(site), site);
 	if (!strand)
 		return 0;
-	position = ctx->sp - 8 - stack_base(strand);
+	position = ctx->sp - SITE_FRAME(site) - 8 - stack_base(strand);
 	call = find_call(strand, SITE_TRIGGER(site), 0);
 	if (site & SITE_BREAKPOINT && (!call || call->position != position))
 		call = find_call(strand, SITE_TRIGGER(site), CALL_INNER);
-	if (!call || call->position != position || ctx->ip != call->return_address)
+	if (!call || call->position != position ||
+	    ctx->ip - SITE_DISTANCE(site) != call->return_address)
 		return 0;
 	close_missed_wait(ctx, strand, now);
 	/* Ours may have returned unseen, and an indirect call put another function in its place. */

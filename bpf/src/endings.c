@@ -196,10 +196,7 @@ static void retire_coroutine(struct strand *strand)
 {
 	struct strand_key key = strand->key;
 
-	if (!key.coroutine || in_any_call(strand))
-		return;
-	unlist_coroutine(strand);
-	if (lock_wait(strand)) { /* else its next call retires it */
+	if (key.coroutine && !in_any_call(strand)) {
 		release_slot(strand->wait.slot);
 		strands.delete(&key);
 	}

@@ -92,8 +92,6 @@ struct wait_state {
 	u32 waker_pid;
 	u32 listed; /* 1 + its place in `long_waits`, or 0 */
 	u64 long_at;
-	u64 resumed;           /* when a look found the coroutine running again */
-	u32 parked, estimated; /* by its runtime, not the kernel; its start or end had no probe */
 };
 
 enum descriptor_kind { DESCRIPTOR_NONE, DESCRIPTOR_SOCKET, DESCRIPTOR_STORAGE, DESCRIPTOR_OTHER };
@@ -132,27 +130,11 @@ struct strand {
 	u64 serving, serving_for; /* since when it may be in a request's turn, and of which trigger */
 	u64 task_at; /* where its interpreter keeps the `task` of its records */
 	u64 entry_ip, entry_sp; /* at its latest hit of an entry's probe */
-	u64 worker;             /* of a thread: its runtime's own record of it */
-	u64 place, wait_lock;   /* of a coroutine: 1 + its index in `open_coroutines`, or 0 */
 	struct totals totals;
 	struct wait_state wait;
 	struct counter_state counters[MAX_EVENTS];
 	struct call_state calls[MAX_NESTED];
 	struct thread_context served_context; /* the span of the turn that it is `serving` */
-};
-
-#define MAX_SCHEDULERS 128
-#define COROUTINE_GROUPS 32
-#define GROUP_PLACES 32
-
-struct open_coroutines {
-	u32 counts[COROUTINE_GROUPS]; /* of the places in use; not kept for the first group */
-	u64 places[COROUTINE_GROUPS * GROUP_PLACES];
-};
-
-/* The words mean what the runtime's hooks take them to. */
-struct coroutine_layout {
-	u32 words[8];
 };
 
 enum record_kind { RECORD_TICK, RECORD_WAIT, RECORD_CALLERS, RECORD_COUNTER /* + its index */ };
@@ -313,7 +295,7 @@ struct nearing_event {
 	struct strand_key key;
 };
 
-/* A tail call will return to an address that has no probe. */
+/* A tail call will return to an address that has no probe. With 0, a call was not direct. */
 struct tail_call_event {
 	u64 kind;
 	struct return_key place;
@@ -352,14 +334,13 @@ enum loss {
 	LOST_END,
 	LOST_EVENT,
 	LOST_UNCONFIRMED,
-	LOST_COROUTINE,
 	LOSSES
 };
 
 /* Each load of a program gets its own constant, and the verifier drops what that rules out. */
 #define CONSTANT_PLACEHOLDER 0x7a11511a9c0457ULL
 #define SITE_TRIGGER(site) ((u32)(site) & 0xff)
-#define SITE_DISTANCE(site) ((site) >> 16 & 0xff) /* from the function's first byte */
+#define SITE_DISTANCE(site) ((site) >> 16 & 0xff) /* from the function's start, or a return address */
 #define SITE_CONDITION(site) SITE_DISTANCE(site)  /* at an exit: 1 + its branch's, or 0 */
 #define SITE_FRAME(site) ((site) >> 24 & 0xffffff)
 #define SITE_OPERANDS(site) ((u32)((site) >> 48))
@@ -373,3 +354,4 @@ enum site_flag {
 	SITE_JOINS = 1 << 14, /* a hit inside a call is part of that call */
 	SITE_FROM_FRAME_POINTER = 1 << 15, /* its frame counts from there, not the stack pointer */
 };
+#define DIRECT_ONLY SITE_FROM_FRAME_POINTER /* at an entry: only a direct call's end has a probe */

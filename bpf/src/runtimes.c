@@ -25,9 +25,6 @@ static u64 current_coroutine(struct pt_regs *regs);
 /* The one that the current thread runs, or works for, in any program; else 0. */
 static u64 running_coroutine(struct pt_regs *regs);
 
-/* The one that runs on a thread, from the runtime's record of that thread; else 0. */
-static u64 coroutine_of_worker(u64 worker);
-
 /* Its stack may move, but each frame keeps its distance from this address. */
 static u64 coroutine_stack_base(u64 coroutine);
 

@@ -1,7 +1,5 @@
 /* Adding a wait that is over to its strand's totals and records. */
 
-#define LONG_PARKING 20000000 /* shorter ones are too many for the ring of followed calls */
-
 /* Since the task last got the CPU, as of the scheduler's last look at it. */
 static u64 time_on_cpu(u64 task)
 {
@@ -9,14 +7,6 @@ static u64 time_on_cpu(u64 task)
 
 	return kernel_word(entity + OFFSET_sched_entity_sum_exec_runtime) -
 	       kernel_word(entity + OFFSET_sched_entity_prev_sum_exec_runtime);
-}
-
-static void clear_wait(struct wait_state *wait)
-{
-	release_slot(wait->slot);
-	unlist_wait(wait);
-	wait->start = wait->woken = wait->resumed = wait->slot = wait->parked = wait->estimated = 0;
-	wait->waker = wait->ran_instead = (struct task){0};
 }
 
 /*
@@ -48,30 +38,21 @@ static void close_wait(void *ctx, struct strand *strand, u64 now, u64 shortest, 
 		wait->earlier_blocked += woken - wait->start;
 		wait->earlier_runnable += now - woken;
 	}
-	clear_wait(wait);
+	release_slot(wait->slot);
+	unlist_wait(wait);
+	wait->start = wait->woken = wait->slot = 0;
+	wait->waker = wait->ran_instead = (struct task){0};
 }
 
 /*
  * For the current thread. Now and then the kernel runs no program when a thread gets the CPU back,
- * and the wait would seem never to have happened. A coroutine's scheduler may have no probe.
+ * and the wait would seem never to have happened.
  */
 static void close_missed_wait(void *ctx, struct strand *strand, u64 now)
 {
-	struct wait_state *wait = &strand->wait;
-	u64 start = wait->start, task = bpf_get_current_task(), end;
+	u64 start = strand->wait.start;
 
-	if (!start || start >= now)
-		return;
-	if (!strand->key.coroutine) {
-		end = now - smaller(time_on_cpu(task), now - start);
-	} else if (wait->parked && lock_wait(strand)) {
-		end = wait->resumed ? smaller(wait->resumed, now) : now;
-		wait->estimated = true;
-		strand->tid = visible_id(task);
-	} else {
-		return;
-	}
-	if (wait->start == start)
-		close_wait(ctx, strand, end, 0, !wait->parked || end - start > LONG_PARKING, 0);
-	unlock_wait(strand);
+	if (start && start < now && !strand->key.coroutine)
+		close_wait(ctx, strand, now - smaller(time_on_cpu(bpf_get_current_task()), now - start),
+			   0, true, 0);
 }

@@ -1,4 +1,4 @@
-/* Searches a whole program for the branches to one address. */
+/* Searches a whole program for the branches to one address, and for code that takes it. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -21,11 +21,12 @@ static PyObject *find_branches(PyObject *Py_UNUSED(module), PyObject *args)
             continue;
         uint8_t opcode = bytes[end - 5];
         bool is_conditional = end > 5 && bytes[end - 6] == 0x0f && opcode >> 4 == 8;
-        if (!is_conditional && opcode != 0xe8 && opcode != 0xe9)
+        bool is_lea = end > 6 && bytes[end - 6] == 0x8d && (opcode & 0xc7) == 5;
+        if (!is_conditional && !is_lea && opcode != 0xe8 && opcode != 0xe9)
             continue;
         if (PyList_GET_SIZE(found) == limit)
             break;
-        PyObject *offset = PyLong_FromSsize_t(end - 5 - is_conditional);
+        PyObject *offset = PyLong_FromSsize_t(end - 5 - is_conditional - 2 * is_lea);
         if (!offset || PyList_Append(found, offset))
             Py_CLEAR(found);
         Py_XDECREF(offset);

@@ -27,10 +27,10 @@ def clobbered(instruction: Instruction) -> set[int]:
     return {REGISTERS.index(each) for each in written(instruction) if each in REGISTERS}
 
 
-def stores(instruction: Instruction) -> bool:
-    """Whether it writes memory other than the stack."""
-    used = INFO.info(instruction).used_memory()
-    return any(each.access in WRITES and each.base != Register.RSP for each in used)
+def stores(instruction: Instruction, *, on_stack_too: bool = False) -> bool:
+    """Whether it writes memory."""
+    writes = (each for each in INFO.info(instruction).used_memory() if each.access in WRITES)
+    return any(on_stack_too or each.base != Register.RSP for each in writes)
 
 
 def position_before(instruction: Instruction, after: Position) -> Position | None:

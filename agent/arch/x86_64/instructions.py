@@ -286,7 +286,7 @@ def stack_switches(code: Sequence[Instruction]) -> Iterator[tuple[Instruction, i
 
 
 def branches_to(elf: ObjectFile, address: int, limit: int) -> list[int]:
-    """Where up to `limit` direct calls or jumps to `address` may be. None is verified."""
+    """Where up to `limit` direct calls of, jumps to or loads of `address` may be, unverified."""
     found: list[int] = []
     for start, code in elf.code():
         offsets = find_branches(code, address - start, limit - len(found))

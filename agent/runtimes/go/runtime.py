@@ -1,22 +1,17 @@
-"""Go as a runtime, and the places in its scheduler that are probed."""
+"""Go as a runtime."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from ...arch import isa
 from ...binaries.binary import Binary
 from ...binaries.elf import Elf
-from ...disassembly.body import body_of
-from ...disassembly.sites import body_around, entry_sites, site_of
 from ...errors import InputError
-from ...model.plan import RuntimeProbe, RuntimeSites, Site
+from ...model.plan import RuntimeSites
 from ...model.snapshot import Stack, Wait
 from ..interface import Code, NativeUnwinder, Runtime, Walk
-from . import stacks, waits
+from . import scheduler, stacks, waits
 from .language import Go
 from .standard_library import is_standard
 from .table import GoTable, go_table, is_go_program
-from .x86_64 import ARGUMENTS
 
 _NO_TURNS = "it is a Go program, whose threads run goroutines and park without polling"
 
@@ -38,11 +33,11 @@ class GoRuntime(Runtime):
             raise InputError(cause, "Build it with Go 1.18 or later.", reason="bad_binary")
 
     def sites(self, binary: Binary) -> RuntimeSites:
-        found = ("on_go_status", _status(binary)), ("on_go_recovery", _recovery(binary))
-        name = Go.convention.runtime
+        why_no_turns = _NO_TURNS if is_go_program(binary.elf) else ""
         return RuntimeSites(
-            probes=tuple(RuntimeProbe(program, site, name) for program, site in found if site),
-            why_no_turns=_NO_TURNS if is_go_program(binary.elf) else "",
+            probes=scheduler.probes(binary),
+            sparing_probes=scheduler.sparing_probes(binary),
+            why_no_turns=why_no_turns,
         )
 
     def is_internal(self, code: Code) -> bool:
@@ -56,31 +51,3 @@ class GoRuntime(Runtime):
 
     def unwind(self, stack: Stack, native: NativeUnwinder) -> Walk | None:
         return stacks.unwind_two_stacks(stack.registers, stack.memory, native)
-
-
-def _starts(binary: Binary, name: str) -> list[int]:
-    if not isinstance(table := binary.function_table, GoTable):
-        return []
-    return [each.start for each in table.search(name) if each.name == name]
-
-
-def _status(binary: Binary) -> Site | None:
-    """runtime.casgstatus, with its arguments in their registers."""
-    for extent in filter(None, map(binary.extent, _starts(binary, "runtime.casgstatus"))):
-        with suppress(InputError):
-            body = body_of(binary, extent)
-            start = Go(binary).entry(body, extent.start)
-            first, cheap = entry_sites(binary, body, start, extent.name, ARGUMENTS[:3])
-            return first if cheap.clobbered else cheap
-    return None
-
-
-def _recovery(binary: Binary) -> Site | None:
-    """The call of gogo in runtime.recovery."""
-    gogo = _starts(binary, "runtime.gogo")
-    for start in _starts(binary, "runtime.recovery"):
-        body = body_around(binary, start)
-        for each in body.instructions.values() if body else ():
-            if isa.target(each) in gogo:
-                return site_of(binary, each)
-    return None

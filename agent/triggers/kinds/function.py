@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 
-from ....bpf.layout import SiteFlag
+from ....bpf.layout import DIRECT_ONLY, SiteFlag
 from ...config.settings import Trigger
 from ...errors import InputError
+from ...model.plan import Site
+from ...targets.mapped_file import MappedFile
 from ..probes import Probe
 from ..search import Search
-from ..sites import ProbeOptions, entry_probe, entry_site, exit_probe, return_sites, site_probe
+from ..sites import (
+    ProbeOptions,
+    entry_probe,
+    entry_site,
+    exit_probe,
+    keeps_results,
+    return_probe,
+    return_sites,
+    sites_after_calls,
+)
 from .interface import Hooks, TriggerKind
 
 
@@ -33,17 +44,32 @@ class FunctionHooks(Hooks):
                     "Name the probe that ends the call with --until.",
                     reason="no_return",
                 )
-            yield entry_probe(start, self.trigger.arguments, options, flags)
+            arguments = self.trigger.arguments
+            after_calls = sites_after_calls(start.placement, arguments, options)
+            yield entry_probe(
+                start, arguments, options, flags | DIRECT_ONLY if after_calls else flags
+            )
 
     def _ways_out(self, options: ProbeOptions, flags: SiteFlag) -> Iterator[Probe]:
+        arguments = self.trigger.arguments
+
+        def at_return_address(file: MappedFile, site: Site) -> Probe:
+            cheap = site.stand_in or site
+            is_final = all(keeps_results(cheap, each.placement, arguments) for each in self.starts)
+            return return_probe(file, cheap if is_final else site, options.index, flags)
+
         for file, site in options.return_addresses:
-            yield site_probe("on_return", file, site, options.index, flags=flags)
+            yield at_return_address(file, site)
         for start in self.starts:
+            if after_calls := sites_after_calls(start.placement, arguments, options):
+                for site in after_calls:
+                    yield return_probe(start.file, site, options.index, flags)
+                continue
             for site in start.placement.return_addresses:
-                yield site_probe("on_return", start.file, site, options.index, flags=flags)
+                yield at_return_address(start.file, site)
             for program, sites in (
                 ("on_tail_call", start.placement.tail_calls),
-                ("on_exit", return_sites(start.placement, self.trigger.arguments)),
+                ("on_exit", return_sites(start.placement, arguments)),
             ):
                 for site in sites:
                     yield exit_probe(program, start.file, site, options.index, flags)

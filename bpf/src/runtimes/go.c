@@ -2,7 +2,7 @@
 
 enum { GO_RUNNABLE = 1, GO_RUNNING = 2, GO_WAITING = 4, GO_DEAD = 6 };
 
-/* runtime.casgstatus(goroutine, old, new) */
+/* At runtime.casgstatus(goroutine, old, new), or at a call of it. */
 int on_go_status(struct pt_regs *ctx)
 {
 	u64 now = bpf_ktime_get_ns(), address = GO_ARGUMENT_0(ctx);
@@ -29,6 +29,27 @@ int on_go_status(struct pt_regs *ctx)
 	if (holder)
 		record_holder(ctx, holder, absence, blocked);
 	return 0;
+}
+
+static int end_goroutine(u64 address)
+{
+	struct strand *goroutine = this_coroutine(address, false);
+
+	count_hit(visible_pid(), RUNTIME, constant());
+	if (goroutine)
+		end_coroutine(goroutine, bpf_ktime_get_ns());
+	return 0;
+}
+
+/* Only runtime.Goexit ends a goroutine that is inside a call. It leaves by one of these two. */
+int on_go_exit(struct pt_regs *ctx)
+{
+	return end_goroutine(GO_CURRENT(ctx));
+}
+
+int on_go_iterator_exit(struct pt_regs *ctx)
+{
+	return end_goroutine(GO_ARGUMENT_0(ctx));
 }
 
 /* Where runtime.recovery calls gogo(&goroutine.sched), to go on after a recovered panic. */

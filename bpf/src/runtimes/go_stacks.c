@@ -37,11 +37,6 @@ static u64 goroutine_on(u64 m)
 	return g && user_word(g + G_M) == m ? g : user_word(m + M_CURG + 8);
 }
 
-static __attribute__((unused)) u64 coroutine_of_worker(u64 m)
-{
-	return goroutine_on(m);
-}
-
 static u64 running_coroutine(struct pt_regs *regs)
 {
 	u64 m = go_thread(user_word(thread_pointer() + TLS_G), regs->sp) ?:

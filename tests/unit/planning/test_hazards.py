@@ -4,7 +4,7 @@ import pytest
 
 from support.elf_files import LIBRARIES, addresses, binary, offset, plan
 from support.programs import build
-from tailsnap.agent.disassembly.sites import site_after_call
+from tailsnap.agent.disassembly.callers import site_after_call
 from tailsnap.agent.errors import InputError
 from tailsnap.agent.model.plan import Habits
 from tailsnap.agent.planning.habits import habits
