@@ -22,6 +22,7 @@ _PF_X, _PF_W = 1, 2
 _SHF_COMPRESSED = 0x800
 _ZLIB, _ZSTD = 1, 2
 _NT_GNU_BUILD_ID = 3
+_DT_SONAME = 14
 EMPTY = memoryview(b"")
 
 _STRUCTS: Any = ELFStructs(little_endian=True, elfclass=64)
@@ -118,6 +119,17 @@ class Elf:
     def program_header(self, kind: str) -> Segment | None:
         return next((self._segment(each) for each in self._programs if each.p_type == kind), None)
 
+    def is_library(self) -> bool:
+        """Some can also be run, as glibc can."""
+        tags = self._dynamic_tags()
+        return _DT_SONAME in tags or (bool(tags) and not self.program_header("PT_INTERP"))
+
+    def _dynamic_tags(self) -> dict[int, int]:
+        if not (dynamic := self.program_header("PT_DYNAMIC")):
+            return {}
+        table = self.at(dynamic.offset, min(dynamic.size, MAX_HEADERS * 16) & ~15)
+        return dict(struct.iter_unpack("<QQ", table))
+
     def thread_local_size(self) -> int:
         """Of its block of thread-local variables, with the padding up to an aligned end."""
         for each in self._programs:
@@ -205,9 +217,7 @@ class Elf:
             if start[:2] == b"\x01\x1b":  # version 1, with a 32-bit relative pointer
                 address = index.address + 4 + int.from_bytes(start[4:], "little", signed=True)
                 sections[".eh_frame"] = ElfSection(address, self.read(address, len(self.image)))
-        if dynamic := self.program_header("PT_DYNAMIC"):
-            table = self.at(dynamic.offset, min(dynamic.size, MAX_HEADERS * 16) & ~15)
-            tags = dict(struct.iter_unpack("<QQ", table))
+        if tags := self._dynamic_tags():
             strings, symbols, size = (tags.get(tag, 0) for tag in (5, 6, 10))
             # No tag gives the number of symbols, but every linker puts another table next.
             end = min((at for at in tags.values() if at > symbols and self.read(at, 1)), default=0)

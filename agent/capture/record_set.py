@@ -10,6 +10,7 @@ from ..model.snapshot import Sample, Stack, Wait
 from .holders import HolderRecords
 from .records import stack_of, wait_of
 from .seen_records import Hole, SeenRecords
+from .shared_loops import Sighting
 
 _OVERHEAD_BYTES = 400  # Python's, for each record
 _NOT_SAMPLES = (RecordKind.WAIT, RecordKind.CALLERS)
@@ -125,6 +126,20 @@ class RecordSet:
         for entry in self._newest_first(lambda kind: kind == RecordKind.CALLERS):
             return stack_of(entry.record, include_kernel) or Stack(0)
         return None
+
+    def sightings(self) -> list[Sighting]:
+        """Of its ticks and waits, in order of time."""
+        found = []
+        for entry in self._newest_first(lambda kind: kind in (RecordKind.TICK, RecordKind.WAIT)):
+            header = header_of(entry.record)
+            is_wait, reach = header.kind == RecordKind.WAIT, header.period * entry.stride // 2
+            times = (
+                (header.wait.start, header.time)
+                if is_wait
+                else (header.time - reach, header.time + reach)
+            )
+            found.append(Sighting(*times, header.task, is_wait))
+        return found[::-1]
 
     def wait_headers(self) -> list[RecordHeader]:
         """The latest first."""

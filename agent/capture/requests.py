@@ -20,7 +20,8 @@ from ..model.snapshot import Call, Outcome, Region, Sample, Snapshot, Wait, Wait
 from .capture import Capture
 from .record_set import RecordSet
 from .recorder import ALL_CPUS, Recorder
-from .turns import Doing, Interval, between, in_order, is_inferred
+from .turns import ANOTHERS, OPEN, Doing, Interval, between, in_order, is_inferred
+from .unmarked_turns import UnmarkedTurns
 
 if TYPE_CHECKING:
     from .following import FollowedCall
@@ -29,7 +30,6 @@ _FATES = {RequestFate.HUNG_UP: Outcome.HUNG_UP, RequestFate.CUT_SHORT: Outcome.C
 _STATES = {Doing.QUEUED: names.QUEUED, Doing.OTHER_WORK: names.OTHER_WORK}
 _EVENT_BYTES = len(bytes(RequestEvent()))
 _ADDRESS_BYTES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
-_OPEN = 2**63 - 1
 _WORTH_KEEPING = 5_000_000  # a stretch that is nobody's yet, once it is this long
 
 
@@ -53,9 +53,9 @@ class RequestCapture(Capture):
             records.holders = self.records.holders
             samples += records.samples(events, include_kernel)
             waits += (_from(turn.start, wait) for wait in records.waits(include_kernel))
-            if turn.end_record != _OPEN:
+            if turn.end_record != OPEN:
                 bounds = {turn.first_record - 1: turn.start, turn.end_record: turn.end}
-                holes = self.records.only(strand, _OPEN).gaps(bounds)
+                holes = self.records.only(strand, OPEN).gaps(bounds)
                 lost += [hole for hole in holes if turn.start <= hole[0] < hole[1] <= turn.end]
         waits.sort(key=lambda wait: wait.start)
         assert snapshot.call
@@ -74,6 +74,7 @@ class Requests:
     def __init__(self, programs: Programs, recorder: Recorder) -> None:
         self._programs = programs
         self._recorder = recorder
+        self._unmarked = UnmarkedTurns(lambda: self._sockets, recorder)
 
     @property
     def _sockets(self) -> Sockets:
@@ -94,7 +95,7 @@ class Requests:
         if stretch and not stretch.is_polling:
             may_claim = not stretch.request and now - stretch.turn.start > _WORTH_KEEPING
             if may_claim or stretch.request == followed.key.coroutine:
-                turns.append(_left_open(stretch.turn, _OPEN))
+                turns.append(_left_open(stretch.turn, OPEN))
         is_busy = any(turn.end > followed.copied_to for turn in turns)
         self._copy(followed, turns)
         return is_busy
@@ -118,7 +119,7 @@ class Requests:
 
         if starts:
             records.add(self._recorder.collect(ALL_CPUS, min(at for _, at in starts), wanted))
-        followed.copied_to = max([followed.copied_to, *(t.end for t in turns if t.end != _OPEN)])
+        followed.copied_to = max([followed.copied_to, *(t.end for t in turns if t.end != OPEN)])
 
     def so_far(self, followed: "FollowedCall", now: int) -> bytes:
         """What the kernel would send if the request ended now."""
@@ -155,7 +156,8 @@ class Requests:
         turns = in_order(_turns(event), start, end)
         if not turns or turns[-1].end < end:  # it was pipelined, or another thread ended it
             turns.append(Turn(end, end))
-        records = followed.records.only(None, _OPEN)
+        turns = self._unmarked.with_turns(followed.records, turns, ending.pid, start, event)
+        records = followed.records.only(None, OPEN)
         outcome = _FATES.get(RequestFate(event.fate), outcome)
         plain = RequestCapture.of_call(followed.attached, ending, outcome, records, None)
         assert plain.call
@@ -163,8 +165,8 @@ class Requests:
         parts = list(between(turns, start, partial(self._sockets.exchanges, ending.pid)))
         return replace(
             plain,
-            call=call,
-            turns=[turn for turn in turns if not turn.flags & TurnFlag.DOUBTFUL],
+            call=call if event.task else replace(call, shared_stretches=_shared_ends(turns)),
+            turns=[turn for turn in turns if not turn.flags & (TurnFlag.DOUBTFUL | ANOTHERS)],
             pauses=[self._wait(call, event, p) for p in parts if p.doing is not Doing.UNKNOWN],
             unknown=[(part.start, part.end) for part in parts if part.doing is Doing.UNKNOWN],
         )
@@ -183,8 +185,14 @@ def _turns(event: RequestEvent) -> list[Turn]:
     return list(event.turns[: event.turn_count])
 
 
+def _shared_ends(turns: Sequence[Turn]) -> tuple[tuple[int, int], ...]:
+    """From each one's first use of a socket. What led up to a reply is taken for its own."""
+    shared = (turn for turn in turns if turn.flags & TurnFlag.SHARED)
+    return tuple((turn.first_event, turn.end) for turn in shared if turn.first_event < turn.end)
+
+
 def _left_open(turn: Turn, end: int) -> Turn:
-    turn.end, turn.end_record = end, _OPEN
+    turn.end, turn.end_record = end, OPEN
     return turn
 
 

@@ -34,6 +34,10 @@ from .options import POSITIVE_DURATION
 
 logger = logging.getLogger(__name__)
 
+_LEFT_OUT = (
+    "These figures are the probes' own time on an idle CPU. They leave out the sampling ticks,\n"
+    "stack copies at waits, reading arguments, cache misses, and the agent's own work."
+)
 _SHOWN_PIDS = 8
 _MEASURED_PROCESSES = 16  # of each group
 
@@ -185,6 +189,7 @@ async def _measure(
                         raise result
                     else:
                         _say(f"PID {pid}: {_prediction(trigger, result)}", indent=2)
+    _say(f"\n{_LEFT_OUT}")
 
 
 def _prediction(trigger: Trigger, measured: Measurement) -> str:

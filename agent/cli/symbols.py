@@ -5,6 +5,7 @@ import posixpath
 import shutil
 import signal
 import stat
+import sys
 from collections.abc import Iterator
 
 import click
@@ -18,6 +19,7 @@ from ..targets import procfs
 from ..targets.regions import read_regions
 
 _PATH_MAX = 4096
+_SHORT_LIST, _MOST_COSTS = 30, 300
 _File = tuple[str, str, int, LocalFiles]  # the prefix of its triggers, its path, its descriptor
 
 
@@ -28,8 +30,13 @@ _File = tuple[str, str, int, LocalFiles]  # the prefix of its triggers, its path
     metavar="PID",
     help="List a running process and its libraries, in place of BINARY.",
 )
+@click.option(
+    "--cost",
+    is_flag=True,
+    help="Say what timing each would cost. On a terminal, short lists have that anyway.",
+)
 @click.argument("arguments", nargs=-1, metavar="(BINARY | --pid PID) [PATTERN]")
-def command(pid: int | None, arguments: tuple[str, ...]) -> None:
+def command(pid: int | None, cost: bool, arguments: tuple[str, ...]) -> None:
     """List the functions and USDT probes that can be triggers.
 
     Each line is a link-time address, then a name as --trigger takes it. PATTERN is a part of a
@@ -48,10 +55,13 @@ def command(pid: int | None, arguments: tuple[str, ...]) -> None:
         )
     pattern = printable(patterns[0]) if patterns else ""
     found = is_stripped = False
+    most_costs = _MOST_COSTS if cost else _SHORT_LIST * bool(sys.stdout and sys.stdout.isatty())
     with Worker("planning", idle_seconds=0) as worker:
         for prefix, path, fd, files in _of_process(pid) if pid else _of_file(binary):
             try:
-                listing = worker.call("list_triggers", Listing, files, path, pattern, fd=fd)
+                listing = worker.call(
+                    "list_triggers", Listing, files, path, pattern, most_costs, fd=fd
+                )
             except TailsnapError as error:
                 if not prefix:
                     raise
@@ -61,7 +71,13 @@ def command(pid: int | None, arguments: tuple[str, ...]) -> None:
                 os.close(fd)
             found |= bool(listing.triggers)
             is_stripped |= listing.is_stripped and not prefix
-            _print("".join(f"{at:#010x}  {prefix}{name}\n" for name, at in listing.triggers))
+            if cost and len(listing.triggers) > _MOST_COSTS:
+                raise InputError(
+                    f"--cost takes at most {_MOST_COSTS} matches in a file", "Give a PATTERN."
+                )
+            notes = [f"  ({each})" for each in listing.costs] or [""] * len(listing.triggers)
+            rows = zip(listing.triggers, notes, strict=False)
+            _print("".join(f"{at:#010x}  {prefix}{name}{note}\n" for (name, at), note in rows))
     stripped = "The file is stripped; its debug symbols would name more."
     if not found:
         what = printable(binary) or f"process {pid}"

@@ -15,6 +15,7 @@ from ..runtimes import registry
 from ..runtimes.memory import ProcessMemory
 from .address_space import AddressSpace
 from .function_names import names_function
+from .loop_timers import without_timers
 from .profiles import call_profile, thread_profile
 from .pt.threads import PtThreads, decode_pt
 from .room import Room
@@ -119,6 +120,8 @@ class Decoder:
     def _call_profile(self, call: Call) -> Profile:
         key, stacks = (call.thread.pid, call.thread.tid), self._stacks
         samples = self._samples.get(key, ThreadSamples())
+        if call.shared_stretches:
+            samples = without_timers(samples, call.shared_stretches, stacks.index.frames)
         exact = self._exact.get(key)
         profile = call_profile(self._snapshot, call, samples, exact, stacks.index, self._room)
         # Reading the callers' stack may be what shows the trigger's frame.

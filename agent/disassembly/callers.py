@@ -88,7 +88,7 @@ def _may_be_pointed_to(binary: Binary, function: int) -> bool:
     """A program may export all that it has for its plug-ins, but a library's exports are called."""
     elf = binary.elf
     exports = len(binary.dynamic_table.indexes_at(function))
-    if exports and not elf.program_header("PT_INTERP"):
+    if exports and elf.is_library():
         return True
     is_fixed = elf.segments[0].address and function >> 32 == 0
     pointer = function.to_bytes(4 if is_fixed else 8, "little")

@@ -74,6 +74,13 @@ class Placement:
         return (not self.cheap_entry.emulated) + at_end
 
 
+def cost_text(steps: int) -> str:
+    """A single step costs several times as much as all the other probes of a call."""
+    if not steps:
+        return "low cost: no single step"
+    return f"high cost: up to {steps} single step{'s' * (steps > 1)} a call"
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     placements: tuple[Placement, ...]  # several for clones, an IFUNC's candidates or USDT sites

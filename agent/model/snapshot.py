@@ -152,6 +152,8 @@ class Call:
     thread_context_lacks_flags: bool = False  # its publisher does not say what is sampled
     # As read at a known entry point, by RequestField. Only the sandbox parses these too.
     request_fields: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    # The ends of a request's turns, in which its loop may have gone on to another's timers.
+    shared_stretches: tuple[tuple[int, int], ...] = ()
 
 
 def thread_call(thread: Thread, start: int, end: int) -> Call:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..config.settings import ExitProbe, Trigger
 from ..errors import TailsnapError
+from ..model.plan import cost_text
 from .definitions import Definitions
 from .image import Image
 from .kinds import kind_of
@@ -12,6 +13,7 @@ from .lifetimes import Lifetimes
 from .overhead import Measurement, Overhead
 from .planner import Planner
 from .search import Search
+from .sites import single_steps
 from .table import TriggerTable
 from .watch import WatchRequest
 
@@ -26,7 +28,11 @@ async def locate(pid: int, trigger: Trigger, planner: Planner) -> str:
     with image:
         await image.refresh()
         hooks = await kind_of(trigger).resolve(Search(image, planner))
-        return hooks.describe(image.path_of)
+        text = hooks.describe(image.path_of)
+    if not hooks.ends_at_return:
+        return text
+    steps = (single_steps(each.placement, trigger.arguments) for each in hooks.starts)
+    return f"{text}\n{cost_text(max(steps, default=0))}"
 
 
 class CostMeter:

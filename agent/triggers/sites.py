@@ -1,7 +1,7 @@
 """From a place in a file to its probe, with the constant that tells the program what it is."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...bpf.layout import SiteFlag, site_constant
 from ..config.argument import RESULT, Argument
@@ -63,6 +63,17 @@ def sites_after_calls(
     """If there are any, they take the place of every probe on the way out of the function."""
     sites = () if options.has_other_callers or options.overdue else placement.after_calls
     return sites if all(keeps_results(site, placement, arguments) for site in sites) else ()
+
+
+def single_steps(placement: Placement, arguments: Collection[Argument]) -> int:
+    """The most that timing one call takes, with these arguments."""
+    is_final = all(keeps_results(site, placement, arguments) for site in placement.after_calls)
+    return replace(
+        placement,
+        cheap_entry=entry_site(placement, arguments),
+        cheap_returns=return_sites(placement, arguments),
+        after_calls=placement.after_calls if is_final else (),
+    ).steps
 
 
 def return_probe(file: MappedFile, site: Site, trigger: int, flags: SiteFlag) -> Probe:

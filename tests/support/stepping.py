@@ -18,7 +18,7 @@ from tailsnap.agent.model.snapshot import Region, Thread
 
 _TRACEME, _CONT, _SINGLESTEP, _GETREGS, _SETOPTIONS = 0, 7, 9, 12, 0x4200
 _TRACE_CLONE, _EXIT_KILL, _ALL_THREADS = 0x8, 0x100000, 0x40000000
-_RIP, _RSP = 16, 19  # in user_regs_struct
+_RBP, _RIP, _FLAGS, _RSP = 4, 16, 18, 19  # in user_regs_struct
 _ptrace = ctypes.CDLL(None).ptrace
 _ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -28,6 +28,8 @@ class Step(NamedTuple):
     sp: int
     then: int  # the address that ran next
     instruction: Instruction | None  # None when a signal came first
+    bp: int = 0
+    flags: int = 0
 
     @property
     def is_call(self):
@@ -119,7 +121,9 @@ class _Stepper:
         if ip not in self._instructions:
             code = os.pread(self._memory.fileno(), 15, ip)
             self._instructions[ip] = Decoder(64, code, ip=ip).decode()
-        self._pending[tid] = Step(ip, registers[_RSP], 0, self._instructions[ip])
+        self._pending[tid] = Step(
+            ip, registers[_RSP], 0, self._instructions[ip], registers[_RBP], registers[_FLAGS]
+        )
         return 0
 
 

@@ -200,6 +200,7 @@ class CallV1(msgspec.Struct, frozen=True):
     thread_context: str = ""
     thread_context_lacks_flags: bool = False
     request_fields: dict[str, bytes] = {}
+    shared_stretches: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(cls, call: model.Call) -> Self:
@@ -224,6 +225,7 @@ class CallV1(msgspec.Struct, frozen=True):
             thread_context=call.thread_context,
             thread_context_lacks_flags=call.thread_context_lacks_flags,
             request_fields=dict(call.request_fields),
+            shared_stretches=call.shared_stretches,
         )
 
     def load(self) -> model.Call:
@@ -248,6 +250,7 @@ class CallV1(msgspec.Struct, frozen=True):
             thread_context=self.thread_context,
             thread_context_lacks_flags=self.thread_context_lacks_flags,
             request_fields=self.request_fields,
+            shared_stretches=self.shared_stretches,
         )
 
 

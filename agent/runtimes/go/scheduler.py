@@ -32,7 +32,8 @@ def sparing_probes(binary: Binary) -> tuple[RuntimeProbe, ...]:
     changes = list(_status_changes(binary))
     exits = list(_calls(binary, "runtime.Goexit", "runtime.goexit1"))
     iterators = list(_calls(binary, "runtime.coroswitch_m", "runtime.gdestroy"))
-    if not (changes and exits and all((*changes, *exits, *iterators))):
+    can_see_exits = exits or not _starts(binary, "runtime.Goexit")
+    if not (changes and can_see_exits and all((*changes, *exits, *iterators))):
         return ()
     return (
         *_probes("on_go_status", changes),

@@ -50,7 +50,7 @@ struct turn {
 	u64 peer;  /* with CAUSE_SERVICE: a key of `peers` */
 	u64 unclaimed_start, unclaimed_end; /* the thread's latest long stretch that was nobody's */
 	u64 first_record, end_record;
-	u64 first_event, last_event; /* the request's uses of a socket */
+	u64 first_event; /* the request's first use of a socket in it */
 	u32 thread; /* the `id` of its strand_key */
 	u16 cause, flags;
 };

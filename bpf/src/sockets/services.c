@@ -16,7 +16,6 @@ static void ask_service(struct server_thread *thread, struct connection *connect
 	connection->asked_woke = thread->woke;
 	connection->exchange = 0;
 	connection->is_asking = true;
-	thread->stretch.turn.last_event = now;
 	if (request)
 		request->event.awaited = key;
 }

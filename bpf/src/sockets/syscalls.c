@@ -156,7 +156,7 @@ static void end_write(void *ctx, struct server_thread *thread, u32 operation, u6
 		return;
 	/* The client that a write wakes often takes the CPU, and has its reply before we return. */
 	if (result > QUICK_WRITE || times_slept() != thread->sleeps)
-		transfer->time = thread->stretch.turn.last_event = bpf_ktime_get_ns();
+		transfer->time = bpf_ktime_get_ns();
 	if (result == ERROR_BROKEN_PIPE || result == ERROR_RESET || result == ERROR_TIMED_OUT) {
 		transfer->is_closing = true;
 		transfer->fate = FATE_HUNG_UP;

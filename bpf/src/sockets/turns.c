@@ -70,7 +70,7 @@ static void cut(struct server_thread *thread, u64 next, u64 now)
 	}
 	thread->stretch.request = next;
 	strand->served_context.valid = false;
-	turn->start = turn->first_event = turn->last_event = now;
+	turn->start = turn->first_event = now;
 	turn->ready = thread->woke;
 	turn->first_record = turn->end_record;
 	turn->peer = 0;
@@ -85,10 +85,8 @@ static void take_turn(struct server_thread *thread, u64 id, u64 now, u16 cause, 
 {
 	struct request *request;
 
-	if (thread->stretch.request == id) {
-		thread->stretch.turn.last_event = now;
+	if (thread->stretch.request == id)
 		return;
-	}
 	request = find_request(thread->stretch.pid, id);
 	cut(thread, request ? id : 0, now);
 	if (!request)
@@ -183,7 +181,6 @@ static void claim_turn(struct server_thread *thread, u64 id, u64 now)
 		if (turn->flags & TURN_DOUBTFUL)
 			cut(thread, id, now);
 	}
-	turn->last_event = now;
 	turn->flags |= loop_flags(thread);
 	if (request->reader == turn->thread)
 		thread->started = larger(thread->started, request->ordinal);

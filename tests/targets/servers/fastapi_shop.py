@@ -36,3 +36,53 @@ async def downstream(n: int):
     await reader.read()
     writer.close()
     return n
+
+
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+def pooled_work():
+    spin(0.1)
+
+
+def own_work():
+    spin(0.1)
+
+
+def others_work():
+    spin(0.1)
+
+
+@app.get("/pooled/{n}")
+def pooled(n: int):
+    pooled_work()
+    return n
+
+
+@app.get("/between/{n}")
+async def between_waits(n: int):
+    await asyncio.sleep(0.01)
+    own_work()
+    await asyncio.sleep(0.01)
+    return n
+
+
+bell = asyncio.Event()
+
+
+@app.get("/bully/{n}")  # runs just before the victim, with no system call between them
+async def bully(n: int):
+    await bell.wait()
+    others_work()
+    await asyncio.sleep(0.05)
+    return n
+
+
+@app.get("/victim/{n}")
+async def victim(n: int):
+    asyncio.get_running_loop().call_later(0.02, lambda: (bell.set(), bell.clear()))
+    await bell.wait()
+    return n

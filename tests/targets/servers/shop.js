@@ -2,14 +2,28 @@ const fs = require("fs");
 const http = require("http");
 const zlib = require("zlib");
 
+let bell;
+
+function burn() {
+  for (const end = Date.now() + 100; Date.now() < end; ) zlib.gzipSync(Buffer.alloc(400000));
+}
+
 function serve(request, reply) {
   if (request.url.startsWith("/downstream/")) {
     http.get(`http://127.0.0.1:${process.env.DOWNSTREAM}/`, (answer) => answer.pipe(reply));
     return;
   }
-  if (request.url.startsWith("/burn/")) {
-    for (const end = Date.now() + 100; Date.now() < end; ) zlib.gzipSync(Buffer.alloc(400000));
+  if (request.url.startsWith("/bully/")) {
+    bell = () => (burn(), setTimeout(() => reply.end("ok"), 50));
+    return;
   }
+  if (request.url.startsWith("/victim/")) {
+    // The other request's callback runs straight after this one's read.
+    setImmediate(bell);
+    setTimeout(() => reply.end("ok"), 20);
+    return;
+  }
+  if (request.url.startsWith("/burn/")) burn();
   reply.write("o");
   reply.end("k");
 }

@@ -60,3 +60,12 @@ def test_a_failure_names_its_cause(arguments, status, message):
     done = symbols(*arguments)
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
+
+
+def test_it_says_what_timing_a_function_would_cost():
+    program = build("callers.c")
+    assert symbols("--cost", program, "known").stdout.endswith(
+        "known  (low cost: no single step)\n"
+    )
+    dear = "pointed_to  (high cost: up to 1 single step a call)\n"
+    assert symbols("--cost", program, "pointed_to").stdout.endswith(dear)
