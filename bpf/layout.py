@@ -55,7 +55,6 @@ SiteFlag = IntFlag(
     "EMULATED COROUTINE FRAMED LOOPS SNAPSHOT BREAKPOINT JOINS FROM_FRAME_POINTER",
     start=1 << 8,
 )
-DIRECT_ONLY = SiteFlag.FROM_FRAME_POINTER  # what that bit means at an entry
 RecordKind = IntEnum("RecordKind", "TICK WAIT CALLERS COUNTER", start=0)
 RingFlag = IntFlag("RingFlag", "FOLLOWED HOLDERS HOLDERS_ONLY")
 HolderEvent = IntEnum("HolderEvent", "RESUMING WAKING", start=0)
@@ -88,10 +87,11 @@ def site_constant(
     condition: int | None = None,
     frame: int = 0,
     operands: int = 0,
+    direct_calls: int = 0,
 ) -> int:
-    """An entry has a distance, and an exit may have a condition."""
+    """An entry has a distance, and an exit may have a condition. layout.h has the rest."""
     distance = distance if condition is None else 1 + condition
-    return trigger | int(flags) | distance << 16 | frame << 24 | operands << 48
+    return trigger | int(flags) | distance << 16 | frame << 24 | operands << 48 | direct_calls << 58
 
 
 def _fields(**fields: Any) -> list[tuple[str, Any]]:

@@ -51,8 +51,7 @@ class PeerName(Structure):
 
 class Turn(Structure):
     _fields_ = _words(
-        "start end ready peer unclaimed_start unclaimed_end first_record end_record"
-        " first_event"
+        "start end ready peer unclaimed_start unclaimed_end first_record end_record first_event"
     ) + _fields(thread=c_uint32, cause=c_uint16, flags=c_uint16)
 
 

@@ -61,6 +61,7 @@ class Placement:
     return_addresses: tuple[Site, ...] = ()
     # Emulated sites after every call that the file shows, where those save a single step.
     after_calls: tuple[Site, ...] = ()
+    lead: int = 0  # bytes from where calls arrive to `entry`
     operands: tuple[Operand | None, ...] = ()  # None for one that cannot be expressed
 
     @property

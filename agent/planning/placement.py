@@ -44,6 +44,7 @@ def place_function(
         tail_calls=tuple(_exits(binary, body, body.tail_calls, name).values()),
         loops_to_entry=start in body.targets,
         convention=language.convention,
+        lead=entry.offset - (binary.elf.offset_of(extent.start) or 0),
     )
     return _with_callers(binary, extent.start, body, placement), body
 

@@ -11,7 +11,7 @@ from .arguments import OperandTable, registers_read
 from .probes import Probe
 from .search import Placed
 
-_MAX_DISTANCE = 0xFF
+_MAX_DISTANCE, _MAX_LEAD = 0xFF, 62  # what a constant has room for
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,9 @@ def sites_after_calls(
     placement: Placement, arguments: Collection[Argument], options: ProbeOptions
 ) -> tuple[Site, ...]:
     """If there are any, they take the place of every probe on the way out of the function."""
-    sites = () if options.has_other_callers or options.overdue else placement.after_calls
+    if options.has_other_callers or options.overdue or placement.lead > _MAX_LEAD:
+        return ()
+    sites = placement.after_calls
     return sites if all(keeps_results(site, placement, arguments) for site in sites) else ()
 
 
@@ -96,7 +98,12 @@ def _keeps(site: Site, arguments: Collection[Argument], placement: Placement) ->
 
 
 def entry_probe(
-    start: Placed, arguments: tuple[Argument, ...], options: ProbeOptions, flags: SiteFlag
+    start: Placed,
+    arguments: tuple[Argument, ...],
+    options: ProbeOptions,
+    flags: SiteFlag,
+    *,
+    ends_in_callers: bool = False,
 ) -> Probe:
     placement = start.placement
     site = entry_site(placement, arguments)
@@ -111,4 +118,5 @@ def entry_probe(
         distance=site.offset - placement.entry.offset,
         frame=site.frame,
         operands=options.operands.index(arguments, placement),
+        direct_calls=1 + placement.lead if ends_in_callers else 0,
     )

@@ -126,7 +126,8 @@ int on_entry(struct pt_regs *ctx)
 		call->flags = CALL_FRAMED | inner | (attachment->overdue ? CALL_END_HIDDEN : 0);
 		call->return_address = user_word(base + position);
 	}
-	if (site & DIRECT_ONLY && !calls_only(call->return_address, call->function)) {
+	if (SITE_DIRECT_CALLS(site) &&
+	    !calls_only(call->return_address, call->function + 1 - SITE_DIRECT_CALLS(site))) {
 		struct return_key key = {.pid = pid, .trigger = index};
 
 		if (!ask_for_probe(&key, attachment->since))

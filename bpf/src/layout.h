@@ -343,7 +343,9 @@ enum loss {
 #define SITE_DISTANCE(site) ((site) >> 16 & 0xff) /* from the function's start, or a return address */
 #define SITE_CONDITION(site) SITE_DISTANCE(site)  /* at an exit: 1 + its branch's, or 0 */
 #define SITE_FRAME(site) ((site) >> 24 & 0xffffff)
-#define SITE_OPERANDS(site) ((u32)((site) >> 48))
+#define SITE_OPERANDS(site) ((u32)((site) >> 48) % MAX_OPERAND_SETS)
+/* At an entry, if only direct calls' ends have probes: 1 + the bytes from their target to its start. */
+#define SITE_DIRECT_CALLS(site) ((site) >> 58)
 enum site_flag {
 	SITE_EMULATED = 1 << 8,
 	SITE_COROUTINE = 1 << 9,
@@ -354,4 +356,3 @@ enum site_flag {
 	SITE_JOINS = 1 << 14, /* a hit inside a call is part of that call */
 	SITE_FROM_FRAME_POINTER = 1 << 15, /* its frame counts from there, not the stack pointer */
 };
-#define DIRECT_ONLY SITE_FROM_FRAME_POINTER /* at an entry: only a direct call's end has a probe */

@@ -55,3 +55,16 @@ def test_a_panic_unwinds_and_a_parked_call_is_reported_hung_and_then_exited():
     assert panicked.time_in("main.await") == approx(panicked.duration, rel=0.25)
     assert hung.attributes["id"] == 2
     assert hung.time_in("main.await", "[blocked]") == approx(hung.duration, rel=0.1), str(hung)
+
+
+def test_a_goroutine_that_exits_ends_its_call():
+    with started(build("web.go")) as server:
+        [address] = server.ask()
+        with Attached(server.pid, *OPTIONS) as tailsnap:
+            with suppress(ConnectionError):
+                get(address, 1, "goexit")
+            length = get(address, 2, "slow")
+            exited, returned = tailsnap.traces(2)
+    assert exited.attributes["tailsnap.outcome"] == "exited"
+    assert exited.time_in("main.await") >= 295 * MS
+    assert 305 * MS <= returned.duration <= length

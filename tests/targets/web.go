@@ -54,6 +54,9 @@ func serve(id int, kind string) {
 	if kind == "panic" {
 		panic(http.ErrAbortHandler)
 	}
+	if kind == "goexit" {
+		runtime.Goexit()
+	}
 	if kind == "hang" {
 		await(time.Hour)
 	}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ....bpf.layout import DIRECT_ONLY, SiteFlag
+from ....bpf.layout import SiteFlag
 from ...config.settings import Trigger
 from ...errors import InputError
 from ...model.plan import Site
@@ -46,9 +46,7 @@ class FunctionHooks(Hooks):
                 )
             arguments = self.trigger.arguments
             after_calls = sites_after_calls(start.placement, arguments, options)
-            yield entry_probe(
-                start, arguments, options, flags | DIRECT_ONLY if after_calls else flags
-            )
+            yield entry_probe(start, arguments, options, flags, ends_in_callers=bool(after_calls))
 
     def _ways_out(self, options: ProbeOptions, flags: SiteFlag) -> Iterator[Probe]:
         arguments = self.trigger.arguments
