@@ -11,6 +11,7 @@ from . import agent, decoding, go, normal_calls, probes, python, reports, socket
 
 BENCHMARKS = {
     "fast-calls": probes.fast_calls,
+    "both-cores": probes.both_cores,
     "steps": steps.unstepped,
     "overdue": probes.overdue_recall,
     "redis": probes.redis,

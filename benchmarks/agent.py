@@ -68,6 +68,8 @@ def idle(directory: Path) -> Iterator[Row]:
     yield compared(IDLE, "Memory (PSS)", memory["ours"], memory["theirs"], " MB", "≤ 0.7")
     yield alone(IDLE, "Kernel memory for rings", f"{rings[0]:.0f} MB")
     yield alone(IDLE, "Kernel memory for BPF maps", f"{maps[0]:.0f} MB")
+    totals = [sum(each) for each in zip(memory["ours"], rings, maps, strict=True)]
+    yield alone(IDLE, "All three together", spread(totals, " MB"), "≤ 75 MB")
     cpu = spread([percent for _, percent in results["ours"]], "%")
     yield alone(IDLE, "Share of one core", cpu, "≤ 0.5%")
 

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from support.elf_files import offset
 from support.live import started
 from support.programs import ROOT, build
+from tailsnap.bpf.loading import UPROBE_LINK, ProgramType, load
+from tailsnap.bpf.uprobes import attach_uprobe, has_links
 
 # Both peers want tracefs, which they get in a mount namespace of their own.
 _WITH_TRACEFS = (
@@ -38,6 +41,19 @@ def bpftrace_pair(pid: int, *functions: str) -> Iterator[None]:
         yield
         peer.terminate()
         peer.communicate()
+
+
+@contextmanager
+def empty_probe(pid: int, function: str) -> Iterator[None]:
+    """What the kernel's trap costs, which no tracer can save."""
+    path = Path(os.readlink(f"/proc/{pid}/exe"))
+    returns_zero = bytes.fromhex("b700000000000000 9500000000000000")
+    program = load("empty", ProgramType.UPROBE, returns_zero, UPROBE_LINK * has_links())
+    with path.open("rb") as file:
+        probe = attach_uprobe(program, file.fileno(), offset(path, function), pid)
+    yield
+    os.close(probe)
+    os.close(program)
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from support.live import Attached, started
 from support.programs import MS
 from support.receivers import eventually
 
-from .peers import bpftrace_pair, cpu_seconds, workload
+from .peers import bpftrace_pair, cpu_seconds, empty_probe, workload
 from .rounds import interleave
-from .tables import CATCHING, COST, Row, alone, compared, spread
+from .tables import CATCHING, COST, Row, alone, compared, percent_more, spread
 
 Tracing = Callable[[], AbstractContextManager[object]]
 
@@ -46,8 +46,9 @@ def fast_calls(_: Path) -> Iterator[Row]:
                 return [int(program.ask(f"{kind} {calls} 0")[0]) / calls / 1e3 for kind in kinds]
 
         tracers = _tracers(program.pid, *(f"starts_with_{kind}" for kind in kinds))
+        tracers["empty"] = partial(empty_probe, program.pid, "starts_with_push")
         results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 5)
-    targets = {("overdue", "push"): "≤ 0.65", ("overdue", "sub"): "≤ 0.65", ("sites", "sub"): "≤ 1"}
+    targets = {"overdue": ("≤ 0.45", "≤ 0.65"), "sites": ("≤ 1", "≤ 0.5")}
     for exit_probe in ("overdue", "sites"):
         for index, kind in enumerate(kinds):
             column = {name: [each[index] for each in rounds] for name, rounds in results.items()}
@@ -56,8 +57,30 @@ def fast_calls(_: Path) -> Iterator[Row]:
                 f"`{exit_probe}`: a fast call that starts with `{kind}`",
                 _added(column[exit_probe], column["none"]),
                 _added(column["bpftrace"], column["none"]),
-                *(" µs", targets.get((exit_probe, kind), "")),
+                *(" µs", targets[exit_probe][index]),
             )
+    bare, empty, pair = (
+        [each[0] for each in results[name]] for name in ("none", "empty", "bpftrace")
+    )
+    measure = "One emulated probe with an empty program"
+    yield compared(COST, measure, _added(empty, bare), _added(pair, bare), " µs", "")
+
+
+def both_cores(_: Path) -> Iterator[Row]:
+    calls = 300_000
+    with started(workload()) as program:
+        program.ask()
+
+        def microseconds(tracing: Tracing) -> float:
+            with tracing():
+                return int(program.ask(f"side-by-side 2 {calls}")[0]) / calls / 1e3
+
+        tracers = _tracers(program.pid, "starts_with_push")
+        results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 5)
+    for exit_probe in ("overdue", "sites"):
+        ours, theirs = (_added(results[name], results["none"]) for name in (exit_probe, "bpftrace"))
+        measure = f"`{exit_probe}`: the same `push`, on two cores at once"
+        yield compared(COST, measure, ours, theirs, " µs", "")
 
 
 def overdue_recall(_: Path) -> Iterator[Row]:
@@ -102,7 +125,7 @@ def redis(directory: Path) -> Iterator[Row]:
 
         tracers = _tracers(server.pid, "call")
         results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 5)
-    for exit_probe, target in (("overdue", "≤ 0.75"), ("sites", "")):
+    for exit_probe, target in (("overdue", "≤ 0.75"), ("sites", "≤ 1")):
         yield compared(
             COST,
             f"`{exit_probe}`: CPU for a pipelined Redis request",
@@ -118,18 +141,18 @@ def slowdown(_: Path) -> Iterator[Row]:
         program.ask()
         steps = 100 * 1_000_000 * MS // int(program.ask("handle 100 1000000")[0])
 
-        def seconds(tracing: Tracing) -> float:
+        def relative(tracing: Tracing) -> float:
             with tracing():
                 time.sleep(0.5)
                 # The median stretch holds all of the tracer's steady cost, and no host hiccup.
-                return median(int(program.ask(f"handle 50 {steps}")[0]) for _ in range(40)) / 1e9
+                return median(int(program.ask(f"relative 50 {steps}")[0]) for _ in range(20))
 
         traced = partial(Attached, program.pid, "--trigger", "handle", "--slower-than", "10ms")
-        variants = {"none": partial(seconds, nullcontext), "traced": partial(seconds, traced)}
-        results = interleave(variants, 15)
-    percent = [100 * (a / b - 1) for a, b in zip(results["traced"], results["none"], strict=True)]
+        tracers = {"none": nullcontext, "control": nullcontext, "traced": traced}
+        results = interleave({name: partial(relative, t) for name, t in tracers.items()}, 12)
     measure = "Slowdown at 1,000 fast calls a second"
-    yield alone(COST, measure, spread(percent, "%"), "≤ 2%")
+    yield alone(COST, measure, percent_more(results["traced"], results["none"]), "≤ 1%")
+    yield alone(COST, "The same with no tracer", percent_more(results["control"], results["none"]))
 
 
 def samples(_: Path) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """What timing requests at the socket costs: the server, the rest of the node, and the agent."""
 
+import os
 import re
 import resource
 import socket
@@ -15,7 +16,7 @@ from support.live import peak_memory, started
 
 from .peers import _WITH_TRACEFS, cpu_seconds, family
 from .rounds import interleave
-from .tables import COST, Row, alone, compared, spread
+from .tables import COST, Row, alone, compared, percent_more
 
 Tracing = Callable[[], AbstractContextManager[object]]
 
@@ -23,7 +24,11 @@ Tracing = Callable[[], AbstractContextManager[object]]
 def nginx(directory: Path) -> Iterator[Row]:
     (directory / "small").write_bytes(bytes(600))
     with serving("nginx", directory) as server:
-        load = ["wrk", "-t1", "-c16", "-d2s", f"http://127.0.0.1:{server.port}/small"]
+        # Which of them share a CPU would otherwise change from run to run, and the cost with it.
+        for pid in family(server.pid):
+            os.sched_setaffinity(pid, {1})
+        url = f"http://127.0.0.1:{server.port}/small"
+        load = ["taskset", "--cpu-list", "0", "wrk", "-t1", "-c16", "-d2s", url]
 
         def microseconds(tracing: Tracing) -> float:
             with tracing() as tracer:
@@ -34,10 +39,9 @@ def nginx(directory: Path) -> Iterator[Row]:
                 return (sum(map(cpu_seconds, pids)) - before) / requests * 1e6
 
         tracers = {"none": nullcontext, "traced": partial(watching, server)}
-        results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 5)
-    percent = [100 * (a / b - 1) for a, b in zip(results["traced"], results["none"], strict=True)]
+        results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 11)
     measure = "At the socket: more CPU for an nginx request"
-    yield alone(COST, measure, spread(percent, "%"), "≤ 15%")
+    yield alone(COST, measure, percent_more(results["traced"], results["none"]), "≤ 15%")
 
 
 @contextmanager

@@ -43,6 +43,10 @@ def spread(values: Sequence[float], unit: str = "") -> str:
     return f"{shown(median(values))}{unit} [{shown(min(values))} to {shown(max(values))}]"
 
 
+def percent_more(values: Sequence[float], bases: Sequence[float]) -> str:
+    return spread([round(100 * (a / b - 1), 2) for a, b in zip(values, bases, strict=True)], "%")
+
+
 def alone(table: Table, measure: str, result: str, target: str = "") -> Row:
     """A figure without a peer."""
     return Row(table, (measure, result, *[""] * (len(table.columns) - len(_ALONE)), target))

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define PIECES 25
+
 FUNCTION long leaf(long value)
 {
 	return value + 1;
@@ -47,18 +49,51 @@ FUNCTION long long timed(long sleeps, long microseconds)
 	return now() - start;
 }
 
+static int by_value(const void *one, const void *other)
+{
+	return *(const long *)one - *(const long *)other;
+}
+
+/*
+ * The time of the calls, over what the same work takes in pieces too short for most to be
+ * interrupted, in millionths. The pieces come between the calls, so the machine's drift cancels.
+ */
+static long relative_time(long calls, long steps)
+{
+	long pieces[calls], total = 0;
+
+	for (long i = 0; i < calls; i++) {
+		long long start = now(), middle;
+
+		handle(steps);
+		middle = now();
+		arithmetic(steps / PIECES);
+		pieces[i] = now() - middle;
+		total += middle - start;
+	}
+	qsort(pieces, calls, sizeof(*pieces), by_value);
+	return 1000000 * total / (calls * PIECES * pieces[calls / 2]);
+}
+
+static void *pushes(void *count)
+{
+	for (long i = 0; i < (long)count; i++)
+		starts_with_push(i);
+	return NULL;
+}
+
 static void *one_slow_call(void *unused)
 {
 	timed(1, 50000);
 	return unused;
 }
 
-static void in_threads(long count)
+static void in_threads(long count, void *(*work)(void *), long argument)
 {
 	pthread_t threads[count];
 
 	for (long i = 0; i < count; i++)
-		pthread_create(&threads[i], NULL, one_slow_call, NULL);
+		pthread_create(&threads[i], NULL, work, (void *)argument);
 	for (long i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);
 }
@@ -86,7 +121,13 @@ int main(void)
 			for (long i = 0; i < first; i++)
 				timed(0, second);
 		if (!strcmp(command, "threads"))
-			in_threads(first);
+			in_threads(first, one_slow_call, 0);
+		if (!strcmp(command, "side-by-side"))
+			in_threads(first, pushes, second);
+		if (!strcmp(command, "relative")) {
+			printf("%ld\n", relative_time(first, second));
+			continue;
+		}
 		printf("%lld\n", strcmp(command, "timed") ? now() - start : timed(first, second));
 	}
 }

@@ -35,6 +35,8 @@ _IN_THE_TITLE = (names.HTTP_METHOD, names.URL_PATH, names.HTTP_STATUS)
 # Where a name alone is too often `get`, `run` or `<lambda>`.
 _LOCATED = (".py", ".java", ".kt", ".scala", ".js")
 
+_BETWEEN_TURNS = ("queued", "other_work")  # when the request is in no function
+
 
 def duration(nanoseconds: int) -> str:
     """To three figures."""
@@ -62,7 +64,8 @@ def cause(found: TraceCause) -> tuple[str, str]:
     else:
         usual = duration(found.normal) if found.normal else "next to none"  # as it is sampled
         basis = f"a normal call spends {usual} there"
-    return f"{what} in {found.function}" if found.function else what, basis
+    is_placed = found.function and found.kind not in _BETWEEN_TURNS
+    return f"{what} in {found.function}" if is_placed else what, basis
 
 
 def threshold(trace: Trace) -> str:
