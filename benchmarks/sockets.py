@@ -38,17 +38,23 @@ def nginx(directory: Path) -> Iterator[Row]:
                 requests = int(re.findall(r"(\d+) requests in", report)[0])
                 return (sum(map(cpu_seconds, pids)) - before) / requests * 1e6
 
-        tracers = {"none": nullcontext, "traced": partial(watching, server)}
+        tracers = {
+            "none": nullcontext,
+            "traced": partial(watching, server),
+            "bpftrace": partial(_bpftrace_filter, *family(server.pid)),
+        }
         results = interleave({name: partial(microseconds, t) for name, t in tracers.items()}, 11)
     measure = "At the socket: more CPU for an nginx request"
-    yield alone(COST, measure, percent_more(results["traced"], results["none"]), "≤ 15%")
+    ours, theirs = (percent_more(results[each], results["none"]) for each in ("traced", "bpftrace"))
+    yield Row(COST, (measure, ours, theirs, "", "≤ 15%"))
 
 
 @contextmanager
-def _bpftrace_filter(pid: int) -> Iterator[None]:
+def _bpftrace_filter(*pids: int) -> Iterator[None]:
+    is_watched = " || ".join(f"pid == {pid}" for pid in pids)
     script = 'interval:ms:200 /!@ready/ { @ready = 1; printf("ready\\n") }'
     for hook in ("sys_enter", "sys_exit"):
-        script += f" tracepoint:raw_syscalls:{hook} /pid == {pid}/ {{ @calls = count() }}"
+        script += f" tracepoint:raw_syscalls:{hook} /{is_watched}/ {{ @calls = count() }}"
     with started(*_WITH_TRACEFS, "bpftrace", "-q", "-B", "none", "-e", script) as peer:
         assert peer.ask() == ["ready"]
         yield
