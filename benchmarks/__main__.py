@@ -13,6 +13,7 @@ BENCHMARKS = {
     "fast-calls": probes.fast_calls,
     "both-cores": probes.both_cores,
     "steps": steps.unstepped,
+    "lengths": probes.lengths,
     "overdue": probes.overdue_recall,
     "redis": probes.redis,
     "slowdown": probes.slowdown,

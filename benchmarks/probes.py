@@ -16,7 +16,7 @@ from support.receivers import eventually
 
 from .peers import bpftrace_pair, cpu_seconds, empty_probe, workload
 from .rounds import interleave
-from .tables import CATCHING, COST, Row, alone, compared, percent_more, spread
+from .tables import CATCHING, COST, STEPS, Row, alone, compared, percent_more, spread
 
 Tracing = Callable[[], AbstractContextManager[object]]
 
@@ -64,6 +64,25 @@ def fast_calls(_: Path) -> Iterator[Row]:
     )
     measure = "One emulated probe with an empty program"
     yield compared(COST, measure, _added(empty, bare), _added(pair, bare), " µs", "")
+
+
+def lengths(_: Path) -> Iterator[Row]:
+    """Of two functions that do the same, one is seen to end in its caller and one at its `ret`."""
+    functions = {"push": "starts_with_push", "ret": "ends_at_ret"}
+    with started(workload()) as program:
+        program.ask()
+
+        def difference() -> float:
+            with _tracers(program.pid, *functions.values())["sites"]() as tailsnap:
+                for kind in functions:
+                    program.ask(f"{kind} 100000 0")
+                tailsnap.until(lambda: tailsnap.metric("call_duration_seconds_count") == 200_000)
+                total = partial(tailsnap.metric, "call_duration_seconds_sum")
+                moved, original = (total(trigger=name) for name in functions.values())
+            return (moved - original) / 100_000 * 1e9
+
+        moves = spread([difference() for _ in range(5)], " ns")
+    yield alone(STEPS, "A call's length with a stand-in, less that with `ret`", moves, "under 1 µs")
 
 
 def both_cores(_: Path) -> Iterator[Row]:

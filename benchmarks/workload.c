@@ -18,6 +18,14 @@ FUNCTION long starts_with_push(long value)
 	return leaf(value) + value;
 }
 
+/* The same, but a pointer leads here, so its end is seen at its `ret`. */
+FUNCTION long ends_at_ret(long value)
+{
+	return leaf(value) + value;
+}
+
+long (*volatile pointer)(long) = ends_at_ret;
+
 /* Aligning the stack makes it start with `sub`. */
 FUNCTION long starts_with_sub(long value)
 {
@@ -111,6 +119,9 @@ int main(void)
 		if (!strcmp(command, "push"))
 			for (long i = 0; i < first; i++)
 				starts_with_push(i);
+		if (!strcmp(command, "ret"))
+			for (long i = 0; i < first; i++)
+				ends_at_ret(i);
 		if (!strcmp(command, "sub"))
 			for (long i = 0; i < first; i++)
 				starts_with_sub(i);

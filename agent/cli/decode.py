@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -28,6 +29,7 @@ from ..decode.room import Room
 from ..decode.stacks import PrintedSymbols
 from ..errors import InputError, TailsnapError
 from ..explain.traces import explained_traces
+from ..formats.bundle import FILES, is_bundle, unpack
 from ..formats.perf_data.reader import read_perf_data
 from ..formats.perf_script.reader import read_perf_script
 from ..model.normal import NormalCall
@@ -108,7 +110,8 @@ def command(
 ) -> None:
     """Turn a recording into traces. Needs no privileges.
 
-    FILE is a perf.data, or the text of `perf script` (gzipped or not); - is standard input.
+    FILE is a perf.data, the text of `perf script` (gzipped or not), or the bundle of
+    `tailsnap probe --self-test`; - is standard input.
 
     \b
       perf record --call-graph dwarf --switch-events ./server
@@ -125,33 +128,34 @@ def command(
     gc.freeze()
     gc.set_threshold(1_000_000)  # samples make many objects and no cycles
     with ExitStack() as stack:
-        room = Room(max_spans, triggers)
-        options = include_kernel, export.all_frames, room
-        snapshot, decoder, host = _read(stack, file, symfs, *options)
-        _report(decoder)
-        if decoder.is_empty():
-            raise InputError(
-                f"{file} holds no samples and no branches",
-                "Record for longer, for example: perf record --call-graph dwarf COMMAND",
-            )
-        _check_durations(file, decoder, slower_than)
-        _check_triggers(snapshot, decoder, triggers)
-        resources = process_resources(snapshot)
-        # Opened last, so that bad input leaves an earlier output as it was.
-        outputs = stack.enter_context(Outputs(export, Metrics()))
-        traces = explained_traces(decoder.profiles(slower_than), max_spans, NormalCall())
-        if not export.waterfall:
-            traces = stack.enter_context(Progress(sys.stderr, "folding")).through(traces, "traces")
+        files = [file]
+        if is_bundle(file):
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            files, symfs = list(unpack(file, folder)), symfs or folder / FILES
+        room, outputs = Room(max_spans, triggers), None
         made = folded = 0
-        for profile, trace in islice(traces, count):
-            pid = profile.call.thread.pid
-            resource = {**host, **resources.get(pid, {}), "process.pid": pid}
-            outputs.submit(replace(trace, resource=resource), None)
-            made += 1
-            folded += FOLDED in trace.root.attributes
+        for each in takewhile(lambda _: made != count, files):
+            snapshot, decoder, host = _read(
+                stack, each, symfs, include_kernel, export.all_frames, room
+            )
+            _check(each, snapshot, decoder, triggers, slower_than)
+            resources = process_resources(snapshot)
+            # Opened last, so that bad input leaves an earlier output as it was.
+            outputs = outputs or stack.enter_context(Outputs(export, Metrics()))
+            traces = explained_traces(decoder.profiles(slower_than), max_spans, NormalCall())
+            with ExitStack() as showing:
+                if not export.waterfall:
+                    progress = showing.enter_context(Progress(sys.stderr, "folding"))
+                    traces = progress.through(traces, "traces")
+                for profile, trace in islice(traces, count and count - made):
+                    pid = profile.call.thread.pid
+                    resource = {**host, **resources.get(pid, {}), "process.pid": pid}
+                    outputs.submit(replace(trace, resource=resource), None)
+                    made += 1
+                    folded += FOLDED in trace.root.attributes
     if folded:
         logger.warning("traces with too many calls to hold, which were folded early: %s", folded)
-    if outputs.lost:
+    if outputs and outputs.lost:
         raise TailsnapError("not every trace was exported", "Mend the output and decode again.")
     if not made:
         verdict = "was seen" if slower_than is None else "is slower than --slower-than"
@@ -210,6 +214,23 @@ def _ending_at(wall_time: int, snapshot: Snapshot, exact: PtThreads) -> Snapshot
     ends = [calls.events[-2] for calls in exact.events.values()]
     end = max([*ends, *(sample.time for sample in snapshot.samples[-1:])], default=0)
     return snapshot if end > _ALREADY_WALL_TIME else replace(snapshot, epoch_offset=wall_time - end)
+
+
+def _check(
+    file: Path,
+    snapshot: Snapshot,
+    decoder: Decoder,
+    triggers: Sequence[str],
+    slower_than: int | None,
+) -> None:
+    _report(decoder)
+    if decoder.is_empty():
+        raise InputError(
+            f"{file} holds no samples and no branches",
+            "Record for longer, for example: perf record --call-graph dwarf COMMAND",
+        )
+    _check_durations(file, decoder, slower_than)
+    _check_triggers(snapshot, decoder, triggers)
 
 
 def _report(decoder: Decoder) -> None:

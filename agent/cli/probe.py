@@ -1,6 +1,9 @@
 """`tailsnap probe`"""
 
 import json
+import platform
+import shutil
+import tempfile
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +14,7 @@ import click
 from ..config.event_spec import EventSpec
 from ..config.settings import CaptureSettings
 from ..errors import InputError, TailsnapError
+from ..formats.bundle import write_bundle
 from ..hardware.choice import choose
 from ..hardware.counters import counter
 from ..hardware.events import event_support
@@ -22,7 +26,7 @@ from ..perf.event import EventType
 from ..perf.event_names import SPELLINGS
 from ..triggers.requirements import missing_requirements
 
-_LABEL_WIDTH = 16
+_LABEL_WIDTH = 18
 
 
 @click.command("probe")
@@ -51,7 +55,7 @@ def command(as_json: bool, sysfs: Path | None, self_test: bool) -> None:
     if not as_json:
         _print(report)
     if self_test and not missing:
-        report["self_test"] = _self_test(report, quiet=as_json)
+        _self_test(report, quiet=as_json)
     if as_json:
         click.echo(json.dumps(report, indent=2))
     if self_test and missing:
@@ -59,7 +63,7 @@ def command(as_json: bool, sysfs: Path | None, self_test: bool) -> None:
     if failed := [name for name, each in report.get("self_test", {}).items() if not each["passed"]]:
         raise TailsnapError(
             f"the self-test failed in {', '.join(failed)}",
-            "Report it, with the folders that were kept and the output of `tailsnap probe --json`.",
+            f"Report it, with {report['self_test_bundle']}.",
         )
 
 
@@ -97,19 +101,29 @@ def _print(report: dict[str, Any]) -> None:
             _row("Can trace", line)
 
 
-def _self_test(report: dict[str, Any], *, quiet: bool) -> dict[str, Any]:
+def _self_test(report: dict[str, Any], *, quiet: bool) -> None:
+    """Adds its results to the report."""
     supported = report["events"] | {key: report[key]["supported"] for key in ("intel_pt", "lbr")}
-    results = {}
+    results = report["self_test"] = {}
+    folders = {}
     if not quiet:
         click.echo("\nSelf-test")
     for case in cases(supported):
         result = run_case(case)
-        kept = str(result.kept) if result.kept else None
+        folders[case.name] = result.folder
+        kept = str(result.folder) if result.problems else None
         results[case.name] = {"passed": not kept, "problems": result.problems, "kept": kept}
         if not quiet:
             failure = f"FAIL: {'; '.join(result.problems)}. Kept {kept}"
             _row(f"  {case.name}", failure if kept else "pass")
-    return results
+    fd, report["self_test_bundle"] = tempfile.mkstemp(".zip", "tailsnap-self-test-")
+    with open(fd, "wb") as file:
+        write_bundle(file, folders, json.dumps({**report, "kernel": platform.release()}, indent=2))
+    for name, folder in folders.items():
+        if results[name]["passed"]:
+            shutil.rmtree(folder)
+    if not quiet:
+        _row("Bundle", report["self_test_bundle"])
 
 
 def _row(label: str, text: str) -> None:

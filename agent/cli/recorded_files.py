@@ -29,6 +29,8 @@ class RecordedFiles(LocalFiles):
         super().close()
 
     def mapped(self, region: Region) -> int | None:
+        if region.path == "[vdso]" and (fd := self.debug_file("/[vdso]")) is not None:
+            return fd  # that of the machine which recorded
         fd = super().mapped(region)
         if fd is None and region.path.startswith("/") and not is_anonymous(region):
             path = self._symfs / region.path.lstrip("/")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,12 @@ from ...exporters.attributes import (
 WORKLOAD = Path(__file__).parents[1] / "workloads/selftest.bin"
 # As in selftest.c.
 SLOW_CALLS, COMPUTE_MS, SLEEP_MS, PAGES, STEPS = 5, 30, 20, 1009, 1009
+DEPTH, BRANCHES = 100, 20_000_000
+# More than most CPUs have registers for, beside the ticks and the kernel's watchdog.
+_SHARED_EVENTS = (
+    *("branches", "branch-misses", "instructions", "cache-references", "cache-misses"),
+    *("L1-dcache-loads", "L1-dcache-load-misses", "dTLB-load-misses"),
+)
 _TIMEOUT = 120
 
 
@@ -42,32 +47,38 @@ class Case:
     name: str
     options: tuple[str, ...]
     check: Callable[[list[_Trace]], Iterator[str]]  # yields what is wrong
+    variant: str = ""  # of the workload
 
 
 @dataclass(frozen=True, slots=True)
 class CaseResult:
     problems: tuple[str, ...]
-    kept: Path | None  # where a failure's snapshots and output lie
+    folder: Path  # with its snapshots and log, for the caller to remove
 
 
 def cases(supported: Mapping[str, bool]) -> list[Case]:
     """One for each mode that a node with these features offers."""
     callgraphs = ["dwarf", "fp", *(("lbr", "lbr-no-stitch") if supported["lbr"] else ())]
     offered = [Case(mode, ("--sampling", "--callgraph-mode", mode), _times) for mode in callgraphs]
+    # These take the node's best mode.
+    unfolded, best = ("--max-spans", "0"), _exact_calls if supported["intel_pt"] else _times
     if supported["intel_pt"]:
-        offered.append(Case("intel_pt", ("--max-spans", "0"), _exact_calls))
+        offered.append(Case("intel_pt", unfolded, _exact_calls))
+    offered.append(Case("many-threads", unfolded, best, "threads"))
+    offered.append(Case("inner-uprobe", (*unfolded, "--trigger", "step"), best))
+    offered.append(Case("deep-stack", (*unfolded, "--sampling"), _deep_stack, "deep"))
     offered.append(Case("page-faults", ("--events", "page-faults/period=1"), _faults))
     if supported["branch-misses"]:
         offered.append(Case("branch-misses", ("--events", "branch-misses"), _mispredictions))
+    if supported.get("branches"):
+        events = ",".join(name for name in _SHARED_EVENTS if supported.get(name))
+        offered.append(Case("shared-counters", ("--events", events), _branches, "branches"))
     return offered
 
 
 def run_case(case: Case) -> CaseResult:
     folder = Path(tempfile.mkdtemp(prefix=f"tailsnap-self-test-{case.name}-"))
-    if problems := tuple(_problems(case, folder)):
-        return CaseResult(problems, folder)
-    shutil.rmtree(folder)
-    return CaseResult((), None)
+    return CaseResult(tuple(_problems(case, folder)), folder)
 
 
 def _problems(case: Case, folder: Path) -> Iterator[str]:
@@ -75,8 +86,8 @@ def _problems(case: Case, folder: Path) -> Iterator[str]:
     command = [
         *(sys.executable, "-Pc", "from tailsnap.agent.cli.main import main; main()", "run"),
         *("--trigger", "handle", "--slower-than", f"{COMPUTE_MS + SLEEP_MS // 2}ms"),
-        *("--output", str(output), "--debug-perf", "--working-directory", str(folder)),
-        *(*case.options, "--", str(WORKLOAD)),
+        *("--quiet", "--output", str(output), "--debug-perf", "--working-directory", str(folder)),
+        *(*case.options, "--", str(WORKLOAD), case.variant),
     ]
     # Nothing is sent to the node's collector, and the stacks that are kept hold no secrets.
     names = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR", "LANG")
@@ -115,6 +126,18 @@ def _exact_calls(traces: list[_Trace]) -> Iterator[str]:
         yield "it fell back to sampling"
     yield from _compare("calls of step", _median(traces, CALLS, "step"), STEPS, 0)
     yield from _times(traces)
+
+
+def _deep_stack(traces: list[_Trace]) -> Iterator[str]:
+    computing = [span for trace in traces for span in trace if span.path[-1] == "compute"]
+    if wrong := [span for span in computing if span.path.count("descend") != DEPTH]:
+        yield f"compute lay under {wrong[0].path.count('descend')} calls instead of {DEPTH}"
+    yield from _times(traces)
+
+
+def _branches(traces: list[_Trace]) -> Iterator[str]:
+    found = _median(traces, EVENT_PREFIX + "branches", "branch")
+    yield from _compare("branches in branch", found, BRANCHES, 0.3)
 
 
 def _faults(traces: list[_Trace]) -> Iterator[str]:

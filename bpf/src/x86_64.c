@@ -2,6 +2,7 @@
 
 #define CALL_OPCODE 0xe8
 #define CALL_LENGTH 5
+#define LONGEST_INSTRUCTION 15
 #define INT3 0xcc
 #define SYSCALL_UPROBE 336
 #define RESUME_FLAG 0x10000
@@ -38,16 +39,17 @@ static u64 uprobe_page(void)
 	return area ? kernel_word(area + OFFSET_xol_area_vaddr) : 0;
 }
 
-/* A thread caught in the middle of a probe is shown at the probed instruction. */
+/* A thread caught in the middle of a probe is shown at the probed instruction, or just after it. */
 static void read_user_regs(struct pt_regs *regs)
 {
-	u64 utask = kernel_word(bpf_get_current_task() + OFFSET_task_struct_utask);
+	u64 utask = kernel_word(bpf_get_current_task() + OFFSET_task_struct_utask), stepped;
 
 	bpf_probe_read_kernel(regs, sizeof(*regs), (void *)user_regs_address());
 	if (!utask)
 		return;
-	if (regs->ip == kernel_word(utask + OFFSET_uprobe_task_xol_vaddr))
-		regs->ip = kernel_word(utask + OFFSET_uprobe_task_vaddr);
+	stepped = regs->ip - kernel_word(utask + OFFSET_uprobe_task_xol_vaddr);
+	if (stepped <= LONGEST_INSTRUCTION && stepped != regs->ip)
+		regs->ip = kernel_word(utask + OFFSET_uprobe_task_vaddr) + stepped;
 }
 
 /*

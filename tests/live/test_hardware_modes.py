@@ -6,11 +6,13 @@ import mmap
 import os
 import shutil
 import subprocess
+import zipfile
 from dataclasses import replace
 
 import pytest
 
 from support.live import run
+from support.otlp import read_traces
 from support.programs import TAILSNAP, require
 from support.stored_snapshots import read
 from tailsnap.agent.binaries.local_files import LocalFiles
@@ -19,12 +21,16 @@ from tailsnap.agent.hardware import self_test
 from tailsnap.agent.perf.event import Attr, EventType, Software
 from tailsnap.agent.perf.pt_event import KernelAuxEvent
 
+EVERYWHERE = ("dwarf", "fp", "page-faults", "many-threads", "inner-uprobe", "deep-stack")
+
 
 @pytest.fixture(scope="module")
 def report():
     require(os.geteuid() == 0, "root")
     probe = subprocess.run([TAILSNAP, "probe", "--json", "--self-test"], stdout=subprocess.PIPE)
-    return json.loads(probe.stdout) | {"status": probe.returncode}
+    found = json.loads(probe.stdout)
+    yield found | {"status": probe.returncode}
+    os.unlink(found["self_test_bundle"])
 
 
 def run_workload(*options):
@@ -32,18 +38,40 @@ def run_workload(*options):
     return run(self_test.WORKLOAD, "--trigger", "handle", "--slower-than", "40ms", *options).traces
 
 
-@pytest.mark.parametrize("mode", ["dwarf", "fp", "page-faults"])
+@pytest.mark.parametrize("mode", EVERYWHERE)
 def test_the_self_test_passes_in_the_modes_that_every_node_has(report, mode):
     assert report["self_test"][mode] == {"passed": True, "problems": [], "kept": None}
     assert (report["status"], report["tracing"]["supported"]) == (0, True)
 
 
-@pytest.mark.parametrize("mode", ["intel_pt", "lbr", "lbr-no-stitch", "branch-misses"])
+@pytest.mark.parametrize(
+    "mode", ["intel_pt", "lbr", "lbr-no-stitch", "branch-misses", "shared-counters"]
+)
 def test_the_self_test_passes_on_the_hardware_that_is_here(report, mode):
-    feature = mode.removesuffix("-no-stitch")
+    feature = "branches" if mode == "shared-counters" else mode.removesuffix("-no-stitch")
     if not report["events"].get(feature, report.get(feature, {}).get("supported")):
         pytest.skip(f"this machine has no {feature}")
     assert report["self_test"][mode]["problems"] == []
+
+
+def test_the_bundle_replays_by_itself_and_names_no_other_task(report, tmp_path):
+    require(shutil.which("unshare"), "unshare")
+    bundle, output = report["self_test_bundle"], tmp_path / "traces.jsonl"
+    hidden = f'mount --bind /dev/null {self_test.WORKLOAD} && exec "$@"'
+    decode = TAILSNAP, "decode", bundle, "--quiet", "--max-spans", "0", "-o", output
+    subprocess.run(["unshare", "--mount", "sh", "-c", hidden, "sh", *decode], check=True)
+    traces = read_traces(output)
+    whole = [
+        each for each in traces if each.time_in("compute") and each.time_in("rest", "[blocked]")
+    ]
+    assert len(whole) == 5 * len(report["self_test"])
+    spans = [span for trace in traces for span in trace.walk()]
+    assert {span.attributes.get("tailsnap.wait.waker") for span in spans} <= {None, "interrupt"}
+    assert not any("tailsnap.wait.ran_instead" in span.attributes for span in spans)
+    with zipfile.ZipFile(bundle) as members:
+        assert json.loads(members.read("probe.json"))["self_test"] == report["self_test"]
+        own = (members.read(name) for name in members.namelist() if not name.startswith("files/"))
+        assert not any(b"PYTEST_CURRENT_TEST" in each for each in own)
 
 
 def test_a_failed_self_test_says_why_and_keeps_its_snapshots():
@@ -53,9 +81,9 @@ def test_a_failed_self_test_says_why_and_keeps_its_snapshots():
     result = self_test.run_case(replace(faults, options=("--sampling",)))
     try:
         assert result.problems == ("0 page faults in touch_pages instead of 1009",)
-        assert list(result.kept.rglob("perf.data"))
+        assert list(result.folder.rglob("perf.data"))
     finally:
-        shutil.rmtree(result.kept)
+        shutil.rmtree(result.folder)
 
 
 def test_probe_works_without_privileges_and_says_that_tracing_needs_them():

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import time
+import zipfile
 from collections import Counter
 
 import pytest
@@ -185,3 +186,13 @@ def test_a_long_job_reports_progress_and_a_short_one_does_not():
         while not stream.getvalue():
             time.sleep(0.01)
     assert stream.getvalue() == "tailsnap: samples: 1 of 3,000\n"
+
+
+@pytest.mark.parametrize(("keep", "message"), [(None, "holds no snapshots"), (40, "cannot unpack")])
+def test_a_zip_that_is_no_whole_bundle_is_refused(tmp_path, keep, message):
+    path = tmp_path / "other.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("../notes.txt", "text")
+    path.write_bytes(path.read_bytes()[:keep])
+    done = subprocess.run([TAILSNAP, "decode", path], capture_output=True, text=True)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
