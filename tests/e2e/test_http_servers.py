@@ -1,4 +1,4 @@
-"""Requests timed at the socket, in the servers that tests/live leaves out."""
+"""Requests timed at the socket, in every kind of server. It needs an idle machine."""
 
 import socket
 import time
@@ -8,12 +8,15 @@ import pytest
 from support.http_servers import burns, check_under_load, load, serving, watching
 from support.programs import MS
 
-SERVERS = ["nginx", "gunicorn", "gunicorn-sync", "uvicorn+tls", "node", "node+tls", "java", "pool"]
+SERVERS = [
+    *("nginx", "nginx+tls", "gunicorn", "gunicorn-sync", "uvicorn", "uvicorn+tls"),
+    *("node", "node+tls", "java", "pool"),
+]
 
 
 @pytest.mark.parametrize("name", SERVERS)
 def test_every_slow_request_is_reported_with_its_wait_for_a_service(name, tmp_path):
-    check_under_load(name, tmp_path)
+    check_under_load(name, tmp_path, judged=max)
 
 
 def test_requests_stalls_and_a_function_are_timed_at_once(tmp_path):

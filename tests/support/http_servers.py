@@ -108,8 +108,8 @@ def _command(name, home, port, spare, downstream):
 
 
 @contextmanager
-def serving(name, home):
-    """`name` is a program, and "+tls" if it is to use that."""
+def serving(name, home, copy=None):
+    """`name` is a program, and "+tls" if it is to use that. It runs as `copy`, if that is given."""
     key, port, spare = home / "key.pem", free_port(), free_port()
     make_key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     make_key += f" -addext subjectAltName=IP:127.0.0.1 -keyout {key} -out {key}"
@@ -119,6 +119,8 @@ def serving(name, home):
         command = [*map(str, _command(name, home, port, spare, downstream))]
         path = f"/usr/sbin:/usr/bin:{os.environ['PATH']}"
         require(shutil.which(command[0], path=path), command[0])
+        if copy:
+            command[0] = shutil.copy(shutil.which(command[0], path=path), copy)
         env = {"PATH": path, "DOWNSTREAM": str(downstream), "PYTHONDONTWRITEBYTECODE": "1"}
         with subprocess.Popen(command, cwd=SERVERS, env=env, start_new_session=True) as process:
             threading.Thread(target=service.serve_forever, args=[0.05], daemon=True).start()
@@ -208,8 +210,8 @@ def waited_for(trace, peer):
     return sum(s.duration for s in trace.walk() if s.attributes.get("tailsnap.wait.peer") == peer)
 
 
-def check_under_load(name, home):
-    """A busy machine delays the client too, so timings have a bound above, and a median below."""
+def check_under_load(name, home, judged=statistics.median):
+    """A busy machine delays the client too, so by default only the median length must be close."""
     routes = ["downstream"] if name.startswith("nginx") else ["downstream", "burn"]
     with serving(name, home) as server, watching(server) as tailsnap:
         timings = load(server, routes)
@@ -232,7 +234,7 @@ def check_under_load(name, home):
         if not path.startswith("/burn/"):
             assert not burns(trace), str(trace)
     errors = [timings[path].error_of(traces[path].duration) for path in slow]
-    assert statistics.median(errors) < 1, errors
+    assert judged(errors) < 1, errors
     waits = [waited_for(traces[p], server.downstream) for p in slow if p.startswith("/downstream/")]
     assert statistics.median(waits) > 0.9 * DOWNSTREAM, waits
     if "burn" in routes:
