@@ -12,6 +12,7 @@ def with_pt(capture: Capture, pt: PtRecording | None) -> Capture:
     if not (pt and isinstance(capture, RequestCapture) and capture.turns and capture.call):
         return capture
     last = capture.turns[-1]
-    if last.end < capture.call.end or not last.thread:
+    is_shared = any(end == last.end for _, end in capture.call.shared_stretches)
+    if last.end < capture.call.end or not last.thread or is_shared:
         return capture
     return replace(capture, pt=replace(pt, turn_start=last.start))

@@ -61,7 +61,7 @@ class PageData:
         self._bytes = 0
 
     def add(self, trace: Trace, counted: CountedCall) -> None:
-        root, (what, basis) = rows_of(trace), words.cause(cause_of(trace))
+        root, (what, basis) = rows_of(trace), words.cause(cause_of(trace), trace)
         facts = (words.process(trace), words.threshold(trace).strip("()"))
         call = _Call(
             counted.trace_id,

@@ -75,7 +75,7 @@ def _head(trace: Trace, root: Row, cause: TraceCause | None, screen: Screen) -> 
     one_line = list(_flow(screen, title + states))
     if cause:
         yield from _flow(screen, title)
-        what, basis = words.cause(cause)
+        what, basis = words.cause(cause, trace)
         pieces = (screen.cut_name(f"cause: {what};", screen.width - len(_GAP)), _BOLD), (basis, "")
         yield from _flow(screen, pieces, separator=" ")
         yield from _flow(screen, states, _GAP)

@@ -35,8 +35,6 @@ _IN_THE_TITLE = (names.HTTP_METHOD, names.URL_PATH, names.HTTP_STATUS)
 # Where a name alone is too often `get`, `run` or `<lambda>`.
 _LOCATED = (".py", ".java", ".kt", ".scala", ".js")
 
-_BETWEEN_TURNS = ("queued", "other_work")  # when the request is in no function
-
 
 def duration(nanoseconds: int) -> str:
     """To three figures."""
@@ -52,7 +50,7 @@ def title(trace: Trace) -> str:
     return " ".join(str(part) for part in (name, path, status) if part)
 
 
-def cause(found: TraceCause) -> tuple[str, str]:
+def cause(found: TraceCause, trace: Trace) -> tuple[str, str]:
     """The cause, and what it was compared with."""
     if found.kind == UNKNOWN:
         return "unknown", "the evidence is too thin to name one"
@@ -64,7 +62,8 @@ def cause(found: TraceCause) -> tuple[str, str]:
     else:
         usual = duration(found.normal) if found.normal else "next to none"  # as it is sampled
         basis = f"a normal call spends {usual} there"
-    is_placed = found.function and found.kind not in _BETWEEN_TURNS
+    # A request's own name is its method, which is no function.
+    is_placed = found.function not in ("", trace.root.attributes.get(names.HTTP_METHOD))
     return f"{what} in {found.function}" if is_placed else what, basis
 
 
