@@ -40,7 +40,3 @@ def attach_perf_uprobe(program: int, path: bytes, offset: int, pid: int, semapho
     name = b"tailsnap-perf-only"
     attach = library().bpf_attach_uprobe
     return checked(attach(program, _PROBE_ENTRY, name, path, offset, pid, semaphore))
-
-
-def attach_raw_tracepoint(program: int, name: str) -> int:
-    return checked(library().bpf_attach_raw_tracepoint(program, name.encode()))

@@ -73,6 +73,13 @@ def load(name: str, kind: ProgramType, code: bytes, attach_type: int) -> int:
     raise BpfError(f"the kernel refused {name}: {refusal.strerror}: {verdict}") from refusal
 
 
+def attach_raw_tracepoint(program: int, name: str) -> int:
+    """bcc's own writes a failure to standard error, which holds the agent's JSON log."""
+    text = ctypes.create_string_buffer(name.encode())
+    attr = ctypes.create_string_buffer(struct.pack("<QI", ctypes.addressof(text), program))
+    return syscall("bpf", _RAW_TRACEPOINT_OPEN, ctypes.addressof(attr), len(attr) - 1)
+
+
 def run(program: int, argument: int) -> None:
     """Runs a raw tracepoint's program once, on this thread."""
     context = ctypes.c_uint64(argument)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ...bpf import layout
 from ...bpf.descriptors import is_network, peer_of
-from ...bpf.libbcc import attach_raw_tracepoint
-from ...bpf.loading import ProgramType
+from ...bpf.loading import ProgramType, attach_raw_tracepoint
 from ...bpf.programs import Programs
 from ...bpf.records import Prefix, StrandId, header_of, strand_id
 from ...exporters.text import printable

@@ -7,8 +7,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from ...bpf.layout import RecordKind
-from ...bpf.libbcc import attach_raw_tracepoint
-from ...bpf.loading import ProgramType
+from ...bpf.loading import ProgramType, attach_raw_tracepoint
 from ...bpf.programs import Programs
 from ...bpf.records import PERF_HEADER_BYTES, PREFIX_BYTES, Prefix, StrandId
 from ...bpf.rings import RingKind

@@ -8,8 +8,7 @@ from typing import Self
 
 from ...bpf.errors import BpfError
 from ...bpf.layout import RUNTIME
-from ...bpf.libbcc import attach_raw_tracepoint
-from ...bpf.loading import ProgramType
+from ...bpf.loading import ProgramType, attach_raw_tracepoint
 from ..errors import TailsnapError
 from .probes import ProbeThread
 

@@ -10,8 +10,7 @@ import pytest
 from support.live import PATIENCE, started
 from support.receivers import eventually
 from tailsnap.bpf import slots
-from tailsnap.bpf.libbcc import attach_raw_tracepoint
-from tailsnap.bpf.loading import ProgramType
+from tailsnap.bpf.loading import ProgramType, attach_raw_tracepoint
 from tailsnap.bpf.programs import CompileOptions, Programs
 
 HOOKS = (
