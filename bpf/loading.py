@@ -13,7 +13,7 @@ from .errors import BpfError
 from .syscalls import syscall
 
 UPROBE_LINK = 48  # BPF_TRACE_UPROBE_MULTI
-_MAP_CREATE, _PROG_LOAD, _PROG_RUN = 0, 5, 10
+_MAP_CREATE, _PROG_LOAD, _PROG_RUN, _RAW_TRACEPOINT_OPEN = 0, 5, 10, 17
 _INSTRUCTION = struct.Struct("<BBhi")
 _LOAD_64 = 0x18
 _SOURCE_IS_MAP = 1

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -134,7 +134,9 @@ def command(
             files, symfs = list(unpack(file, folder)), symfs or folder / FILES
         room, outputs = Room(max_spans, triggers), None
         made = folded = 0
-        for each in takewhile(lambda _: made != count, files):
+        for each in files:
+            if made == count:
+                break
             snapshot, decoder, host = _read(
                 stack, each, symfs, include_kernel, export.all_frames, room
             )
