@@ -18,6 +18,7 @@ FLAGS = frozenset(
         "--json",
         "--quiet",
         "--sampling",
+        "--cost",
         "--self-test",
         "--version",
     }

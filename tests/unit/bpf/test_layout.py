@@ -14,7 +14,13 @@ from tailsnap.bpf.records import PREFIX_BYTES, Prefix
 # What the kernel's headers give the BPF programs. To Python, struct pt_regs is its 21 words.
 PRELUDE = "#include <linux/types.h>\n#define PAGE_SIZE 4096\nstruct pt_regs { __u64 words[21]; };\n"
 PRELUDE += "".join(f"typedef __{s}{n} {s}{n};\n" for s in "us" for n in (8, 16, 32, 64))
-SITE = {"trigger": 0xA1, "distance": 0xB2, "frame": 0xC3D4E5, "operands": 0xF607}
+SITE = {
+    "trigger": 0xA1,
+    "distance": 0xB2,
+    "frame": 0xC3D4E5,
+    "operands": 0x207,
+    "direct_calls": 0x3D,
+}
 SITE_CONSTANT = layout.site_constant(flags=layout.SiteFlag(sum(layout.SiteFlag)), **SITE)
 SITE_PARTS = {f"SITE_{part.upper()}({SITE_CONSTANT}ULL)": value for part, value in SITE.items()}
 
