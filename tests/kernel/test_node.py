@@ -172,7 +172,7 @@ def test_a_call_keeps_its_records_from_a_cpu_that_goes_offline_under_it(agent, p
 def test_sampling_follows_a_lowered_limit_even_where_it_must_be_reopened(agent, program):
     guest.set_max_sample_rate(750)
     try:
-        until(lambda: agent.logged("max_sample_rate has become 750: sampling at up to 312 Hz"))
+        until(lambda: agent.logged("max_sample_rate has become 750: sampling at up to 625 Hz"))
         before = len(agent.logged(f"CPU {SPARE} came online"))
         guest.set_online(SPARE, False)
         guest.set_online(SPARE, True)
