@@ -94,8 +94,10 @@ class Programs:
 
     def load(self, name: str, kind: ProgramType, constant: int = 0) -> int:
         """The descriptor of program `name` with `constant` in it. It stays ours."""
+        key = (name, kind, constant)
+        if (loaded := self._loaded.get(key)) is not None:  # the event loop waits for no verifier
+            return loaded
         with self._lock:
-            key = (name, kind, constant)
             if key not in self._loaded:
                 build = next(each for each in self._builds if name in each.code)
                 code = relocated(build.code[name], build.map_fd, constant)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from ...bpf.layout import SiteFlag
 from ..config.settings import Trigger
@@ -133,6 +134,10 @@ class Attachment:
                 )
             if self._hooks.at_sockets:
                 await self._services.servers.prepare(self.pid, self.definition.index)
+            if any(start.placement.after_calls for start in self.starts):
+                # So that a call from elsewhere gets them while it is still going on.
+                spare = self._hooks.probes(replace(self._options(), has_other_callers=True))
+                await self._probes.prepare(list(spare))
             await self._probes.become(probes)
             await self._services.tracepoints.hold(self, tracepoints)
         except BaseException:

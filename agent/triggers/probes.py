@@ -13,6 +13,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
@@ -136,6 +137,16 @@ class ProbeSet:
         if missing := [probe for probe in probes if probe not in self._open]:
             await self._add(missing)
         self._close([probe for probe in self._open if probe not in probes])
+
+    async def prepare(self, probes: list[Probe]) -> None:
+        """Has the verifier see their programs, which takes far longer than to open them."""
+
+        def load_all() -> None:
+            for probe in probes:
+                with suppress(BpfError):  # opening it will tell
+                    self._thread.programs.load(probe.program, ProgramType.UPROBE, probe.constant)
+
+        await self._thread.run(load_all)
 
     async def _add(self, probes: list[Probe]) -> None:
         held, opened = [], dict[Probe, int]()

@@ -57,24 +57,19 @@ def return_sites(placement: Placement, arguments: Collection[Argument]) -> tuple
     return placement.cheap_returns if is_final else placement.returns
 
 
-def sites_after_calls(
-    placement: Placement, arguments: Collection[Argument], options: ProbeOptions
-) -> tuple[Site, ...]:
-    """If there are any, they take the place of every probe on the way out of the function."""
-    if options.has_other_callers or options.overdue or placement.lead > _MAX_LEAD:
-        return ()
-    sites = placement.after_calls
+def sites_after_calls(placement: Placement, arguments: Collection[Argument]) -> tuple[Site, ...]:
+    """If there are any, they can take the place of every probe on the way out of the function."""
+    sites = placement.after_calls if placement.lead <= _MAX_LEAD else ()
     return sites if all(keeps_results(site, placement, arguments) for site in sites) else ()
 
 
 def single_steps(placement: Placement, arguments: Collection[Argument]) -> int:
     """The most that timing one call takes, with these arguments."""
-    is_final = all(keeps_results(site, placement, arguments) for site in placement.after_calls)
     return replace(
         placement,
         cheap_entry=entry_site(placement, arguments),
         cheap_returns=return_sites(placement, arguments),
-        after_calls=placement.after_calls if is_final else (),
+        after_calls=sites_after_calls(placement, arguments),
     ).steps
 
 

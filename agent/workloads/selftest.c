@@ -111,7 +111,7 @@ static void *idle(void *unused)
 	return unused;
 }
 
-static void *serve(void *unused)
+static inline __attribute__((always_inline)) void *serve(void *unused)
 {
 	for (int call = 1; call <= CALLS; call++) {
 		handle(call % SLOW_EVERY == 0);

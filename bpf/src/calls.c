@@ -126,7 +126,7 @@ int on_entry(struct pt_regs *ctx)
 		call->flags = CALL_FRAMED | inner | (attachment->overdue ? CALL_END_HIDDEN : 0);
 		call->return_address = user_word(base + position);
 	}
-	if (SITE_DIRECT_CALLS(site) &&
+	if (SITE_DIRECT_CALLS(site) && !attachment->overdue &&
 	    !calls_only(call->return_address, call->function + 1 - SITE_DIRECT_CALLS(site))) {
 		struct return_key key = {.pid = pid, .trigger = index};
 

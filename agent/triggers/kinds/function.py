@@ -45,7 +45,8 @@ class FunctionHooks(Hooks):
                     reason="no_return",
                 )
             arguments = self.trigger.arguments
-            after_calls = sites_after_calls(start.placement, arguments, options)
+            # It is the same whatever the ways out are. Two at once would each count a call.
+            after_calls = sites_after_calls(start.placement, arguments)
             yield entry_probe(start, arguments, options, flags, ends_in_callers=bool(after_calls))
 
     def _ways_out(self, options: ProbeOptions, flags: SiteFlag) -> Iterator[Probe]:
@@ -59,7 +60,8 @@ class FunctionHooks(Hooks):
         for file, site in options.return_addresses:
             yield at_return_address(file, site)
         for start in self.starts:
-            if after_calls := sites_after_calls(start.placement, arguments, options):
+            after_calls = sites_after_calls(start.placement, arguments)
+            if after_calls and not options.has_other_callers and not options.overdue:
                 for site in after_calls:
                     yield return_probe(start.file, site, options.index, flags)
                 continue
