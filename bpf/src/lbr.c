@@ -67,8 +67,12 @@ static bool holds_call_once(u64 *branches, u64 bytes, u64 return_address)
 	u64 matches = 0;
 
 #pragma nounroll
-	for (u64 i = 0; i < MAX_BRANCHES && i * BRANCH_BYTES < bytes; i++)
+	for (u64 i = 0; i < MAX_BRANCHES; i++) {
+		OPAQUE(bytes); /* or the compiler merges the two bounds, and the verifier sees neither */
+		if (i * BRANCH_BYTES >= bytes)
+			break;
 		matches += is_zero((return_address - branches[i * BRANCH_WORDS] - 1) / 8);
+	}
 	return return_address && matches == 1;
 }
 
