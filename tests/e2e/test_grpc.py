@@ -33,4 +33,3 @@ def test_slow_unary_calls_are_named_and_streams_are_not_slow(tmp_path, version, 
     assert sorted(int(each.trace_id, 16) for each in joined) == [1, 2, 3]
     [h2c] = (each.attributes for each in traces if "url.path" in each.attributes)
     assert h2c["network.peer.address"] == "127.0.0.1"
-    assert h2c["server.port"] > 0

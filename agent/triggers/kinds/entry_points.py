@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from ....bpf.layout import MAX_ARGUMENTS, SiteFlag
+from ....bpf.layout import SiteFlag
 from ...config.argument import Argument, Form
 from ...config.settings import Trigger
 from ...model.entry_point import KnownServer, Reading, RequestField, RequestHook, Role
@@ -80,7 +80,7 @@ async def entry_point_hooks(trigger: Trigger, search: Search) -> Hooks | None:
     starts = [each for each in server.hooks if each.role in (Role.SERVES, Role.BEGINS)]
     kind = ServingFunctionHooks if starts[0].role is Role.SERVES else EntryPointHooks
     placed = tuple(Placed(file, each.placement) for each in starts)
-    return kind(replace(trigger, arguments=unread[:MAX_ARGUMENTS]), placed, server)
+    return kind(replace(trigger, arguments=unread), placed, server)
 
 
 def _argument(reading: Reading) -> Argument:
