@@ -20,7 +20,8 @@ from ..model.snapshot import Call, Outcome, Region, Sample, Snapshot, Wait, Wait
 from .capture import Capture
 from .record_set import RecordSet
 from .recorder import ALL_CPUS, Recorder
-from .turns import ANOTHERS, OPEN, Doing, Interval, between, in_order, is_inferred
+from .shared_loops import own_turns, revised
+from .turns import OPEN, Doing, Interval, between, in_order, is_inferred
 from .unmarked_turns import UnmarkedTurns
 
 if TYPE_CHECKING:
@@ -156,17 +157,18 @@ class Requests:
         turns = in_order(_turns(event), start, end)
         if not turns or turns[-1].end < end:  # it was pipelined, or another thread ended it
             turns.append(Turn(end, end))
+        parts = list(between(turns, start, partial(self._sockets.exchanges, ending.pid)))
         turns = self._unmarked.with_turns(followed.records, turns, ending.pid, start, event)
+        parts = revised(parts, turns)
         records = followed.records.only(None, OPEN)
         outcome = _FATES.get(RequestFate(event.fate), outcome)
         plain = RequestCapture.of_call(followed.attached, ending, outcome, records, None)
         assert plain.call
         call = _described(plain.call, event, is_inferred(turns))
-        parts = list(between(turns, start, partial(self._sockets.exchanges, ending.pid)))
         return replace(
             plain,
             call=call if event.task else replace(call, shared_stretches=_shared_ends(turns)),
-            turns=[turn for turn in turns if not turn.flags & (TurnFlag.DOUBTFUL | ANOTHERS)],
+            turns=own_turns(turns),
             pauses=[self._wait(call, event, p) for p in parts if p.doing is not Doing.UNKNOWN],
             unknown=[(part.start, part.end) for part in parts if part.doing is Doing.UNKNOWN],
         )

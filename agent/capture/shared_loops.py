@@ -1,12 +1,14 @@
 """A request's work where no use of a socket marks it: in a loop's tasks, and in a pool. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ...bpf.socket_layout import PoolJob, Turn, TurnCause, TurnFlag
-from .turns import ANOTHERS, OPEN
+from .turns import OPEN, Doing, Interval
 
+ANOTHERS = 1 << 15  # beside the kernel's flags: a part of a turn in which another task ran
 # Handing a job to a pool, or its result back, may take this long, or a tenth of the wait.
 _HAND_OVER = 10_000_000
 _SHORTEST_WAIT = 2_000_000
@@ -66,11 +68,23 @@ def by_task(turns: Sequence[Turn], runs: Sequence[TaskRun], thread: int) -> list
 
 
 def with_turn(turns: Sequence[Turn], new: Turn) -> list[Turn]:
-    """One that lies between two others. A wait that the next was known to end comes after it."""
-    at = next((at for at, turn in enumerate(turns) if turn.start >= new.end), len(turns))
-    for later in turns[at : at + 1]:
-        new.unclaimed_start, new.unclaimed_end = later.unclaimed_start, later.unclaimed_end
-    return [*turns[:at], new, *turns[at:]]
+    return sorted([*turns, new], key=lambda turn: turn.end)
+
+
+def own_turns(turns: Sequence[Turn]) -> list[Turn]:
+    return [turn for turn in turns if not turn.flags & (TurnFlag.DOUBTFUL | ANOTHERS)]
+
+
+def revised(parts: Iterable[Interval], turns: Sequence[Turn]) -> list[Interval]:
+    """`parts` is what lay between the turns that sockets marked, and `turns` has the others too."""
+    own = own_turns(turns)
+    left = [
+        replace(part, start=start, end=end)
+        for part in parts
+        for start, end in _outside(own, part.start, part.end)
+    ]
+    others = (turn for turn in turns if turn.flags & ANOTHERS)
+    return left + [Interval(turn.start, turn.end, Doing.OTHER_WORK) for turn in others]
 
 
 def _split(turn: Turn, start: int, end: int, flags: int) -> list[Turn]:
@@ -81,7 +95,7 @@ def _split(turn: Turn, start: int, end: int, flags: int) -> list[Turn]:
         if begin < finish:
             parts.append(part := Turn.from_buffer_copy(turn))
             part.start, part.end, part.end_record = begin, finish, OPEN
-            part.flags = own | turn.flags & TurnFlag.AFTER_GAP
+            part.flags = own
     return parts
 
 
@@ -92,7 +106,7 @@ def _outside(turns: Sequence[Turn], start: int, end: int) -> list[tuple[int, int
         if start < min(turn.start, end):
             parts.append((start, min(turn.start, end)))
         start = max(start, turn.end)
-    return parts
+    return [*parts, (start, end)] if start < end else parts
 
 
 def awaited_jobs(

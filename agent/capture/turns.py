@@ -7,7 +7,6 @@ from enum import Enum, auto
 from ...bpf.socket_layout import ServiceExchange, Turn, TurnCause, TurnFlag
 
 OPEN = 2**63 - 1  # as a turn's end, or as the end of its records where those are not numbered
-ANOTHERS = 1 << 15  # beside the kernel's flags: a part of a turn in which another task ran
 # Less than this between two turns is the loop's own bookkeeping, and joins the wait beside it.
 _BRIEF = 100_000
 # An answer that another thread read has this long, or a tenth of the wait, to reach the request.
@@ -55,9 +54,7 @@ def between(turns: Sequence[Turn], start: int, exchanges: FindExchanges) -> Iter
     """All of the time up to the last turn's end that the request's own records do not cover."""
     for turn in turns:
         parts = _before(turn, start, exchanges)
-        if turn.flags & ANOTHERS:
-            parts.append(Interval(turn.start, turn.end, Doing.OTHER_WORK))
-        elif turn.flags & TurnFlag.DOUBTFUL:
+        if turn.flags & TurnFlag.DOUBTFUL:
             parts.append(Interval(turn.start, turn.end, Doing.UNKNOWN))
         yield from (part for part in parts if part.start < part.end)
         start = turn.end

@@ -5,10 +5,11 @@ from tailsnap.agent.capture.shared_loops import (
     awaited_jobs,
     by_task,
     job_start,
+    revised,
     task_runs,
 )
 from tailsnap.agent.capture.turns import Doing, between
-from tailsnap.bpf.socket_layout import PoolJob, Turn, TurnCause, TurnFlag
+from tailsnap.bpf.socket_layout import PoolJob, ServiceExchange, Turn, TurnCause, TurnFlag
 
 MS = 1_000_000
 LOOP, POOL = 7, 8
@@ -24,9 +25,9 @@ def ticks(start, end, task):
     return [Sighting(at * MS, (at + 1) * MS, task, False) for at in range(start, end)]
 
 
-def not_its_own(last, *sightings):
+def not_its_own(last, *sightings, exchanges=()):
     turns = by_task([READ, last], list(task_runs(sightings, OWN)), LOOP)
-    parts = between(turns, 0, lambda *_: ())
+    parts = revised(between([READ, last], 0, lambda *_: exchanges), turns)
     return [(part.start // MS, part.end // MS, part.doing) for part in parts]
 
 
@@ -46,6 +47,12 @@ def test_its_own_task_is_found_between_turns_but_not_across_a_poll():
     seen = *ticks(10, 30, OWN), *ticks(50, 60, OWN)
     found = not_its_own(reply(80, 81), *seen)
     assert [(start, end) for start, end, _ in found] == [(1, 10), (30, 50), (60, 80)]
+
+
+def test_a_sample_of_its_task_beside_an_exchange_leaves_the_wait_its_service():
+    exchange = ServiceExchange(MS * 3 // 2, 80 * MS, 80 * MS, 0, 1, 1, LOOP)
+    found = not_its_own(reply(80, 81), *ticks(1, 2, OWN), exchanges=[exchange])
+    assert found == [(2, 80, Doing.ON_SERVICE)]
 
 
 def job(start, end, thread=POOL):
