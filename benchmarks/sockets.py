@@ -13,6 +13,7 @@ from pathlib import Path
 
 from support.http_servers import serving, watching
 from support.live import peak_memory, started
+from tailsnap.bpf.socket_layout import REQUEST_SEATS
 
 from .peers import _WITH_TRACEFS, cpu_seconds, family
 from .rounds import interleave
@@ -92,7 +93,7 @@ def bystander(directory: Path) -> Iterator[Row]:
 
 
 def connections(directory: Path) -> Iterator[Row]:
-    count, room = 10_000, 4096
+    count, room = 10_000, 4096 + REQUEST_SEATS
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with serving("nginx", directory) as server, ExitStack() as stack:
