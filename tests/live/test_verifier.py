@@ -36,6 +36,10 @@ def loads():
             else:
                 yield from ((name, TRACEPOINT, constant) for constant in (0, 1))
     yield "on_entry", UPROBE, site_constant(0, SiteFlag.SNAPSHOT, operands=1)
+    yield "on_entry", UPROBE, site_constant(0, SiteFlag.FRAMED, direct_calls=1)
+    for name in ("on_exit", "on_tail_call"):
+        flags = SiteFlag.FRAMED | SiteFlag.FROM_FRAME_POINTER
+        yield name, UPROBE, site_constant(0, flags, condition=5, frame=8)
     yield "on_return", TICK, site_constant(0, SiteFlag.BREAKPOINT)
 
 
