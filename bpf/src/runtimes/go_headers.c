@@ -64,13 +64,14 @@ static u64 go_context_value(u64 context, u32 key)
 /* Beside on_entry. The site's distance is the kind of map, and its frame the operand to fill. */
 int on_go_headers(struct pt_regs *ctx)
 {
-	u64 site = constant(), map, slice;
-	u32 index = SITE_OPERANDS(site), slot = SITE_FRAME(site) % MAX_ARGUMENTS;
+	u64 site = constant(), slot = SITE_FRAME(site), map, slice;
+	u32 index = SITE_OPERANDS(site);
 	struct operands *operands = operand_sets.lookup(&index);
 	struct strand *goroutine = this_coroutine(current_coroutine(ctx), false);
 	struct arguments *arguments = goroutine ? arguments_of(goroutine, SITE_TRIGGER(site)) : NULL;
 
-	if (!operands || !arguments)
+	OPAQUE(slot);
+	if (!operands || !arguments || slot >= MAX_ARGUMENTS)
 		return 0;
 	map = operand_register(&operands->each[slot]);
 	if (!follow_operand(&operands->each[slot], &map))
