@@ -6,7 +6,7 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["tailsnap"]):
-    from tailsnap.agent.model.call_events import LEAVE, Frame, WaitDetails
+    from tailsnap.agent.model.call_events import FLAG_BITS, LEAVE, Frame, WaitDetails
     from tailsnap.agent.tree import _calls
     from tailsnap.agent.tree.folding import FrameTable
     from tailsnap.agent.tree.spans import build_spans
@@ -22,7 +22,8 @@ TABLE = FrameTable([*WAITS, *map(Frame, "abcd")])
 def sound_events(data):
     events, counts, now, depth = array("q"), {}, 0, 0
     for action, delay in zip(data[1::2], data[2::2], strict=False):
-        if action & 0x80 and depth:
+        is_waiting = depth and 0 <= events[-1] >> FLAG_BITS < len(WAITS)  # which is a leaf
+        if is_waiting or (action & 0x80 and depth):
             events.extend((now, LEAVE))
             depth -= 1
         else:
