@@ -5,7 +5,7 @@
 #define RUNTIME MAX_TRIGGERS /* stands for a trigger where a probe serves the whole process */
 #define MAX_NESTED 4         /* calls of different triggers that one strand can be inside */
 #define MAX_EVENTS 8
-#define MAX_ARGUMENTS 5 /* as many as a Go program with both HTTP and gRPC has fields */
+#define MAX_ARGUMENTS 5 /* the fields of a server that has both HTTP and RPCs */
 #define MAX_LOADS 4
 #define MAX_OPERAND_SETS 1024
 #define ARGUMENT_BYTES 512
