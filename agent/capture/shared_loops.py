@@ -1,6 +1,6 @@
 """A request's work where no use of a socket marks it: in a loop's tasks, and in a pool. Pure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -110,11 +110,11 @@ def _outside(turns: Sequence[Turn], start: int, end: int) -> list[tuple[int, int
 
 
 def awaited_jobs(
-    turns: Sequence[Turn], jobs: Sequence[PoolJob], start: int
+    turns: Sequence[Turn], jobs: Callable[[], Sequence[PoolJob]], start: int
 ) -> Iterator[tuple[int, int, PoolJob]]:
     """For each unexplained wait between turns that just one job fits: its times, and that job.
 
-    `jobs` also has the other requests' resumptions, and `start` is this request's own.
+    `jobs` also gives the other requests' resumptions, and `start` is this request's own.
     """
     for before, turn in pairwise(turns):
         if turn.cause != TurnCause.UNKNOWN or turn.start - before.end < _SHORTEST_WAIT:
@@ -123,7 +123,7 @@ def awaited_jobs(
         # Its thread may be preempted by the loop that it wakes, or lose the interpreter's lock.
         near = [
             job
-            for job in jobs
+            for job in jobs()
             if max(before.end, turn.start - slack) < job.end < turn.first_event + slack
         ]
         ended = [job for job in near if job.thread and job.end <= turn.first_event]

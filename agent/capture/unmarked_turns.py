@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache, partial
 
 from ...bpf.socket_layout import RequestEvent, Turn
 from ...bpf.sockets import Sockets
@@ -22,7 +23,8 @@ class UnmarkedTurns:
         self, records: RecordSet, turns: list[Turn], pid: int, start: int, event: RequestEvent
     ) -> list[Turn]:
         """Adds the records of the turns that it adds to `records`."""
-        for since, until, job in list(awaited_jobs(turns, self._sockets().jobs(pid, start), start)):
+        jobs = cache(partial(self._sockets().jobs, pid, start))  # most requests need none
+        for since, until, job in list(awaited_jobs(turns, jobs, start)):
             if not job.end_record:
                 if self._sockets().record_pool(pid):
                     log.info("process %d hands work to a pool, which is recorded from now on", pid)

@@ -60,7 +60,8 @@ def job(start, end, thread=POOL):
 
 
 def fitting(*jobs):
-    return [each.end // MS for _, _, each in awaited_jobs([READ, reply(100, 101)], jobs, 0)]
+    found = awaited_jobs([READ, reply(100, 101)], lambda: jobs, 0)
+    return [each.end // MS for _, _, each in found]
 
 
 def test_a_job_is_taken_only_if_it_alone_ended_as_the_request_went_on():
