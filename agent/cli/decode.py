@@ -131,7 +131,7 @@ def command(
         files = [file]
         if is_bundle(file):
             folder = Path(stack.enter_context(TemporaryDirectory()))
-            files, symfs = list(unpack(file, folder)), symfs or folder / FILES
+            files, symfs = unpack(file, folder), symfs or folder / FILES
         room, outputs = Room(max_spans, triggers), None
         made = folded = 0
         for each in files:

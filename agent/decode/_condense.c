@@ -113,8 +113,8 @@ static bool is_small(const struct work *work, const struct node *node)
 	return !node->kept && (node->length < work->shortest || node->code == work->other);
 }
 
-/* Writes the small children of a node as one call, and gives the time at which that ends. */
-static int64_t write_other(struct work *work, const struct node *parent, int64_t now)
+/* Writes the small children of a node as one call. */
+static void write_other(struct work *work, const struct node *parent, int64_t now)
 {
 	int64_t length = 0, calls = 0;
 
@@ -131,7 +131,6 @@ static int64_t write_other(struct work *work, const struct node *parent, int64_t
 		write_event(work, now, work->other);
 		write_event(work, now + length, -calls);
 	}
-	return now + length;
 }
 
 static void write_tree(struct work *work, int64_t now)
@@ -239,7 +238,7 @@ PyMODINIT_FUNC PyInit__condense(void)
 {
 	PyObject *module = PyModule_Create(&definition);
 #define EXPORT(name) PyModule_AddIntMacro(module, name)
-	if (module && (EXPORT(PLAIN) || EXPORT(KEPT) || EXPORT(PINNED) || EXPORT(MARK)))
+	if (module && (EXPORT(PLAIN) || EXPORT(KEPT) || EXPORT(PINNED)))
 		Py_CLEAR(module);
 	return module;
 }

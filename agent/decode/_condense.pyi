@@ -5,7 +5,6 @@ from array import array
 PLAIN: int
 KEPT: int  # a frame that may merge, but never goes into [other]
 PINNED: int  # one that stays as and where it is, as do the calls around it
-MARK: int  # a code that is no call's, and across which nothing merges
 
 def condense(
     events: array[int],
@@ -21,5 +20,5 @@ def condense(
     Whole calls that follow each other within `window` nanoseconds merge by calling context, and
     are laid end to end. Those that then last under `shortest` become calls of the code `other`.
     `roles` has one for each frame. Nothing merges across a time in `cuts`, which is sorted.
-    The events need not be balanced.
+    Nor does anything across the MARK of call_events.h. The events need not be balanced.
     """

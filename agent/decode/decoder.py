@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Self
@@ -14,7 +14,6 @@ from ..model.snapshot import Call, Region, Sample, Snapshot, Thread
 from ..runtimes import registry
 from ..runtimes.memory import ProcessMemory
 from .address_space import AddressSpace
-from .function_names import names_function
 from .loop_timers import without_timers
 from .profiles import call_profile, thread_profile
 from .pt.threads import PtThreads, decode_pt
@@ -110,12 +109,12 @@ class Decoder:
         elif triggers:
             found = [
                 find_calls(thread, trigger, slower_than)
-                for thread in self._thread_profiles(triggers)
+                for thread in self._thread_profiles()
                 for trigger in triggers
             ]
             yield from heapq.merge(*found, key=lambda profile: profile.call.start)
         else:
-            yield from self._thread_profiles(())
+            yield from self._thread_profiles()
 
     def _call_profile(self, call: Call) -> Profile:
         key, stacks = (call.thread.pid, call.thread.tid), self._stacks
@@ -128,17 +127,13 @@ class Decoder:
         callers = stacks.callers()
         return self._marked(replace(profile, function=stacks.trigger_frame(), callers=callers), key)
 
-    def _thread_profiles(self, triggers: Sequence[str]) -> Iterator[Profile]:
+    def _thread_profiles(self) -> Iterator[Profile]:
         snapshot, index = self._snapshot, self._stacks.index
         threads = {(thread.pid, thread.tid): thread for thread in snapshot.threads}
-        wanted = {
-            number
-            for number, frame in enumerate(index.frames)
-            if any(names_function(trigger, frame.name) for trigger in triggers)
-        }
+        wanted = {at for at, frame in enumerate(index.frames) if self._room.is_trigger(frame)}
         for key in sorted(self._samples.keys() | self._exact.keys()):
             samples = self._samples.get(key, ThreadSamples())
-            if triggers:
+            if self._room.triggers:
                 samples = samples.with_guesses_cut_at(wanted)
             thread = threads.get(key) or Thread(*key, "")
             exact = self._exact.get(key)

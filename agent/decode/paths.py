@@ -24,12 +24,8 @@ class FrameIndex:
         return tuple(map(self.number, frames))
 
 
-def shared_depth(first: Path, second: Path) -> int:
+def shared_prefix(first: Path, second: Path) -> Path:
     for depth, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:
-            return depth
-    return min(len(first), len(second))
-
-
-def shared_prefix(first: Path, second: Path) -> Path:
-    return first[: shared_depth(first, second)]
+            return first[:depth]
+    return first[: len(second)]

@@ -4,7 +4,7 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -57,7 +57,7 @@ def is_bundle(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def unpack(path: Path, folder: Path) -> Iterable[Path]:
+def unpack(path: Path, folder: Path) -> list[Path]:
     """Gives its snapshots."""
     hint = "Give the file that `tailsnap probe --self-test` left."
     try:

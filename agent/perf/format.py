@@ -47,7 +47,6 @@ KNOWN_RECORDS = frozenset((*range(1, 22), *range(64, 85)))
 class Misc(IntEnum):
     KERNEL = 1
     USER = 2
-    CPU_MODE_MASK = 7
     # Bits 13 and 14 mean something else in each type of record.
     MMAP_DATA = 1 << 13
     COMM_EXEC = 1 << 13
@@ -73,10 +72,9 @@ class Feature(IntEnum):
     TAILSNAP = 255
 
 
-# Markers in a callchain. Nothing from CONTEXT_MAX up is an address.
+# Markers in a callchain.
 CONTEXT_KERNEL = 2**64 - 128
 CONTEXT_USER = 2**64 - 512
-CONTEXT_MAX = 2**64 - 4095
 KERNEL_IMAGE = "[kernel.kallsyms]"  # its mapping's name, then the symbol that lies at its offset
 EXCLUDE_CALLCHAIN_USER = 1 << 22  # in perf_event_attr's flags
 

@@ -12,9 +12,8 @@ from ...model.snapshot import Call, Outcome, Wait
 from ...runtimes.registry import COROUTINE_SWITCHES
 from ...tree import _calls
 from ..function_names import names_function
-from ..states import DECODE_ERROR_FRAME, UNTRACED_FRAME
+from ..states import GAP_FRAMES
 
-_GAPS = (UNTRACED_FRAME, DECODE_ERROR_FRAME)
 # PT's clock moves in steps, so it can differ from a probe's by this many nanoseconds.
 _SKEW = 2_000
 # Where the call's frame is looked for, before its end. An exception is seen only once it lands.
@@ -35,7 +34,7 @@ def with_waits(
     by_gap = defaultdict(list)
     for wait in sorted(waits, key=attrgetter("start")):
         at = bisect_right(times, (wait.start + wait.end) // 2) - 1
-        if at >= 0 and events[2 * at + 1] >= 0 and _frame(calls, at) in _GAPS:
+        if at >= 0 and events[2 * at + 1] >= 0 and _frame(calls, at) in GAP_FRAMES:
             by_gap[at].append(wait)
     if not by_gap:
         return calls
@@ -78,7 +77,7 @@ def splice(call: Call, exact: CallEvents, sampled: Callable[[int], CallEvents]) 
     if root is not None:
         first = max(first, root + 1)
     opened, unclosed = thread.stack(first), thread.stack(last)
-    if first == last and (not opened or _frame(exact, opened[-1]) in _GAPS):
+    if first == last and (not opened or _frame(exact, opened[-1]) in GAP_FRAMES):
         return Spliced(sampled(end), end)
 
     outer = 0  # how many of the open frames are the call and its callers

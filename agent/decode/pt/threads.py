@@ -11,21 +11,20 @@ from ...model.snapshot import Call, Snapshot
 from ..address_space import AddressSpace
 from ..function_names import names_function
 from ..room import BoundedEvents, Room, folding_role
-from ..states import DECODE_ERROR_FRAME, OTHER_FRAME, UNTRACED_FRAME
+from ..states import GAP_FRAMES, OTHER_FRAME
+from ..thread_samples import ThreadKey
 from . import _stack
 from .branches import MAX_RECORDS, RECORD_BYTES, Branches, BranchRun, role_of
 
 # The tracker looks this far ahead for a sign that a thread changes stacks.
 _BATCH_BYTES = RECORD_BYTES << 17
-_GAPS = (UNTRACED_FRAME, DECODE_ERROR_FRAME)
-_ThreadKey = tuple[int, int]  # pid, tid
 
 
 @dataclass(frozen=True, slots=True)
 class PtThreads:
-    events: Mapping[_ThreadKey, CallEvents]
+    events: Mapping[ThreadKey, CallEvents]
     errors: Mapping[str, int]  # by reason
-    folded: frozenset[_ThreadKey] = frozenset()
+    folded: frozenset[ThreadKey] = frozenset()
 
 
 def decode_pt(
@@ -49,8 +48,8 @@ def track(
 ) -> PtThreads:
     """A thread whose trace stops before the call's end stays where it was, untraced, until then."""
     room, functions, roles = room or Room(), branches.functions, bytearray()
-    gaps = [functions.number(gap) for gap in _GAPS]
-    threads: dict[_ThreadKey, tuple[_stack.Tracker, BoundedEvents]] = defaultdict(
+    gaps = [functions.number(gap) for gap in GAP_FRAMES]
+    threads: dict[ThreadKey, tuple[_stack.Tracker, BoundedEvents]] = defaultdict(
         lambda: (_stack.Tracker(*gaps), BoundedEvents(room, cuts))
     )
     for batch in _batches(branches.runs):
@@ -76,7 +75,7 @@ def track(
     return PtThreads(found, dict(branches.errors), folded)
 
 
-def _batches(runs: Iterable[BranchRun]) -> Iterator[dict[_ThreadKey, list[memoryview]]]:
+def _batches(runs: Iterable[BranchRun]) -> Iterator[dict[ThreadKey, list[memoryview]]]:
     batch, size = defaultdict(list), 0
     for key, run in runs:
         batch[key].append(run)
@@ -91,4 +90,4 @@ def _role(frame: Frame, room: Room, call: Call | None) -> int:
     bounds_call = call and (
         names_function(call.function, frame.name) or role_of(frame.name) & _stack.SWITCH
     )
-    return folding_role(frame, frame in _GAPS or room.is_trigger(frame) or bool(bounds_call))
+    return folding_role(frame, frame in GAP_FRAMES or room.is_trigger(frame) or bool(bounds_call))
